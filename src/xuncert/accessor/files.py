@@ -1,0 +1,7 @@
+"""Accessor methods for files."""
+
+from xuncert.accessor.base import Methods
+
+
+class FileMethods(Methods):
+    """File methods."""

@@ -1,0 +1,30 @@
+"""How a kernel runs over chunks: map, mergeable reduction, seeded sample.
+
+A *case* is one forecast of one place at one time. Kernels see cases as rows of contiguous,
+read-only arrays, a cache-sized piece at a time, whatever the order of the dims or the chunks.
+NumPy input is worked through at once, on threads; dask input gives a lazy result. Inputs are
+broadcast by dim name and never aligned: that is the job of `xuncert.cube`.
+"""
+
+from xuncert.blocks.mapping import map_cases
+from xuncert.blocks.pieces import is_lazy, on_threads, thread_count
+from xuncert.blocks.plans import Plan, computed, run, together
+from xuncert.blocks.reduction import Reduction, reduce_cases
+from xuncert.blocks.sample import sample_cases
+from xuncert.blocks.summary import Summary, summarise
+
+__all__ = [
+    "Plan",
+    "Reduction",
+    "Summary",
+    "computed",
+    "is_lazy",
+    "map_cases",
+    "on_threads",
+    "reduce_cases",
+    "run",
+    "sample_cases",
+    "summarise",
+    "thread_count",
+    "together",
+]

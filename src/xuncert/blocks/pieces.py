@@ -1,0 +1,140 @@
+"""Lay labelled inputs out on common axes, and cut them into pieces that fit the cache."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import dask.config
+import numpy as np
+import xarray as xr
+from dask.system import CPU_COUNT
+from numpy.typing import NDArray
+
+PIECE_VALUES = 1 << 20
+"""Values in one piece: large enough to hide Python's overhead, small enough to stay in cache."""
+
+Array = NDArray[Any]
+Piece = tuple[slice, ...]
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Inputs whose leading axes are `dims` (size 1 where broadcast), then their own core dims."""
+
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    variables: tuple[xr.Variable, ...]
+
+    @classmethod
+    def of(
+        cls, inputs: Sequence[xr.DataArray], core: Sequence[str], first: Sequence[Hashable] = ()
+    ) -> "Layout":
+        sizes = {d: n for array in inputs for d, n in array.sizes.items() if d not in core}
+        dims = (*first, *(d for d in sizes if d not in first))
+        variables = (
+            a.variable.set_dims((*dims, *(d for d in core if d in a.dims))) for a in inputs
+        )
+        return cls(dims, tuple(sizes[d] for d in dims), tuple(variables))
+
+    def blockwise(
+        self,
+        function: Callable[..., Array],
+        out_dims: Sequence[Hashable],
+        dtype: Any,
+        **options: Any,
+    ) -> Any:
+        """The dask array of `function` on each set of matching chunks, with core dims whole."""
+        import dask.array as da
+
+        chunks = self._chunks()
+        arguments: list[Any] = []
+        for variable in self.variables:
+            cuts = {d: chunks.get(d, -1) if n > 1 else -1 for d, n in variable.sizes.items()}
+            arguments += [variable.chunk(cuts).data, variable.dims]
+        meta = np.empty((0,) * len(out_dims), dtype)
+        return da.blockwise(function, out_dims, *arguments, meta=meta, concatenate=True, **options)
+
+    def _chunks(self) -> dict[Hashable, tuple[int, ...]]:
+        """Along each dim, the chunks of the first lazy input that spans it."""
+        chunks: dict[Hashable, tuple[int, ...]] = {}
+        for variable in reversed(self.variables):
+            spans = variable.chunksizes.items()
+            chunks |= {d: sizes for d, sizes in spans if d in self.dims and sum(sizes) > 1}
+        return chunks
+
+
+def is_lazy(*objects: xr.DataArray | xr.Dataset) -> bool:
+    """Whether any of the objects holds its data in dask."""
+    arrays = (o.data_vars.values() if isinstance(o, xr.Dataset) else [o] for o in objects)
+    return any(a.chunks is not None for a in itertools.chain.from_iterable(arrays))
+
+
+def coords_on(inputs: Sequence[xr.DataArray], dims: Iterable[Hashable]) -> xr.Coordinates:
+    """The inputs' coordinates that lie on `dims`. The first input to have a name wins."""
+    kept = set(dims)
+    variables: dict[Hashable, xr.Variable] = {}
+    indexes: dict[Hashable, Any] = {}
+    for array in inputs:
+        for name, variable in array.coords.variables.items():
+            if name not in variables and kept.issuperset(variable.dims):
+                variables[name] = variable
+                if name in array.xindexes:
+                    indexes[name] = array.xindexes[name]
+    return xr.Coordinates(variables, indexes)
+
+
+def loop_shape(arrays: Sequence[Array], ndim: int) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(array.shape[:ndim] for array in arrays))
+
+
+def cut(shape: Sequence[int], width: int) -> Iterator[Piece]:
+    """Cut `shape` in C order, so that a piece of a contiguous array is itself contiguous."""
+    room = max(1, PIECE_VALUES // max(1, width))
+    axes = []
+    for size in reversed(shape):
+        length = math.ceil(size / math.ceil(size / room)) if size else 1
+        axes.append([slice(i, min(i + length, size)) for i in range(0, max(size, 1), length)])
+        room = max(1, room // max(size, 1)) if size <= room else 1
+    return itertools.product(*reversed(axes))
+
+
+def widest(arrays: Sequence[Array], ndim: int) -> int:
+    """The most values that any of the arrays holds for one case."""
+    return max(math.prod(array.shape[ndim:]) for array in arrays)
+
+
+def rows(array: Array, piece: Piece, shape: tuple[int, ...]) -> Array:
+    """One piece of `array` as `shape` plus its core axes; a view wherever that is possible.
+
+    Always contiguous and read-only, so that numba compiles one version of a kernel per dtype.
+    """
+    core = array.shape[len(piece) :]
+    part = array[
+        tuple(s if n > 1 else slice(None) for s, n in zip(piece, array.shape, strict=False))
+    ]
+    full = np.broadcast_to(part, extents(piece) + core)
+    result = np.ascontiguousarray(full).reshape(shape + core)
+    result.flags.writeable = False
+    return result
+
+
+def extents(piece: Piece) -> tuple[int, ...]:
+    return tuple(s.stop - s.start for s in piece)
+
+
+def thread_count() -> int:
+    """The threads to use on NumPy input: dask's `num_workers` setting, or one per core."""
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def on_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """`function` of each item, in order."""
+    if min(threads, len(items)) <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

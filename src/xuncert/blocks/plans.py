@@ -1,0 +1,74 @@
+"""Computations of several passes, written so that many of them can share each pass.
+
+A plan is a generator. It yields what it needs computed and gets the values back, so the five
+fits of a cross-validation read the history as often as one fit does:
+
+    def mean_error(ds) -> Plan[float]:
+        total = yield from computed((ds.observed - ds.median).mean())
+        return float(total)
+
+    first, second = run(together(mean_error(a), mean_error(b)))
+"""
+
+import contextlib
+from collections.abc import Generator
+from typing import Any, TypeAlias, TypeVar, cast
+
+from dask.base import compute, is_dask_collection
+
+T = TypeVar("T")
+Plan: TypeAlias = Generator[Any, Any, T]
+
+
+def computed(lazy: T) -> Plan[T]:
+    """One pass: the value of a dask or xarray object. What is in memory comes straight back."""
+    return cast(T, (yield lazy)) if is_dask_collection(lazy) else lazy
+
+
+def together(*plans: Plan[Any]) -> Plan[list[Any]]:
+    """Advance the plans in lock step, and return their results. The first to fail stops all."""
+    results: list[Any] = [None] * len(plans)
+    answers: dict[int, Any] = dict.fromkeys(range(len(plans)))
+    with contextlib.ExitStack() as stack:
+        for plan in plans:
+            stack.callback(plan.close)
+        while True:
+            requests = {}
+            for index, answer in answers.items():
+                try:
+                    requests[index] = plans[index].send(answer)
+                except StopIteration as stop:
+                    results[index] = stop.value
+            if not requests:
+                return results
+            try:
+                answers = yield requests
+            except Exception as error:
+                for index in requests:  # a plan may know the cause, and raise a clearer error
+                    _offer(plans[index], error)
+                raise
+
+
+def run(plan: Plan[T]) -> T:
+    """Carry out a plan on the current dask scheduler. A pass that fails raises inside the plan."""
+    with contextlib.closing(plan):
+        try:
+            request = next(plan)
+            while True:
+                try:
+                    # Optimising would fuse each reader into each consumer, and read once for each.
+                    (answer,) = compute(request, optimize_graph=False)
+                except Exception as error:
+                    request = plan.throw(error)
+                else:
+                    request = plan.send(answer)
+        except StopIteration as stop:
+            return cast(T, stop.value)
+
+
+def _offer(plan: Plan[Any], error: Exception) -> None:
+    try:
+        plan.throw(error)
+    except Exception as raised:
+        if raised is not error:
+            raise

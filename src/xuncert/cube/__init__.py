@@ -1,0 +1,1 @@
+"""The data model: names, levels, alignment, folds."""

@@ -1,0 +1,74 @@
+"""A forecast as the interpolated distribution: its shape, its tails, and other levels of it."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import map_cases
+from xuncert.cube.bounds import carried_bounds, likely_bounds
+from xuncert.cube.dims import quantiles_of
+from xuncert.cube.levels import checked_levels, find_level, levels_of
+from xuncert.stats.distribution import Shape, position_of, quantile, shape_of
+from xuncert.stats.jit import Array, kernel
+from xuncert.stats.rows import clamp, tidy
+
+CORE = ("quantile", "side")
+"""The core dims of a forecast and its tails."""
+TAILS = ("lower_tail", "upper_tail")
+"""The coordinates, along `step`, in which a calibrated forecast carries its tail weights."""
+
+
+def distribution_of(forecast: xr.DataArray) -> tuple[Shape, xr.DataArray]:
+    """What kernels need beside the quantiles: the shape, and the tail weights along `side`."""
+    shape = shape_of(levels_of(forecast), *carried_bounds(forecast))
+    if TAILS[0] not in forecast.coords:
+        return shape, xr.DataArray(np.zeros(2, np.float32), dims="side")
+    sides = [forecast[name].variable.astype(np.float32) for name in TAILS]
+    return shape, xr.DataArray(xr.Variable.concat(sides, "side"))
+
+
+def at_levels(ds: xr.Dataset, levels: float | Iterable[float]) -> xr.Dataset:
+    """The forecast at other quantile levels, interpolated in probit space."""
+    quantiles_of(ds, "at_levels()")
+    wanted = checked_levels(levels)
+    moved = {
+        name: _at_levels(array, wanted)
+        for name, array in ds.data_vars.items()
+        if "quantile" in array.dims
+    }
+    return ds.drop_dims("quantile").assign(moved).assign_coords(quantile=wanted)
+
+
+def median_of(forecast: xr.DataArray) -> xr.DataArray:
+    """The 0.5 quantile, interpolated where the forecast lacks that level."""
+    return _at_levels(forecast, np.array([0.5])).isel(quantile=0)
+
+
+def _at_levels(forecast: xr.DataArray, wanted: Array) -> xr.DataArray:
+    levels = levels_of(forecast)
+    snapped = [level if (i := find_level(levels, level)) is None else levels[i] for level in wanted]
+    indices, shares = map(np.array, zip(*(position_of(p, levels) for p in snapped), strict=True))
+    shape, tails = distribution_of(forecast)
+    fill = partial(_interpolate, shape, likely_bounds(forecast).lower, indices, shares)
+    result = map_cases(
+        fill, forecast, tails, dtype=forecast.dtype, core=CORE, out_core={"quantile": len(wanted)}
+    )
+    return result.assign_attrs(forecast.attrs)
+
+
+def _interpolate(
+    shape: Shape, floor: float, indices: Array, shares: Array, q: Array, tails: Array, out: Array
+) -> None:
+    _quantiles(tidy(q), shape, tails, floor, indices, shares, out)
+
+
+@kernel
+def _quantiles(
+    q: Array, shape: Shape, tails: Array, floor: float, indices: Array, shares: Array, out: Array
+) -> None:
+    for i in range(len(q)):
+        lower = floor if q[i, 0] >= floor else -np.inf  # a row of raw rain gains no negative value
+        for k in range(len(indices)):
+            out[i, k] = clamp(quantile(q, i, shape, tails, indices[k], shares[k]), lower, np.inf)

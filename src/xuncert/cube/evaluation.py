@@ -1,0 +1,30 @@
+"""The `evaluation` coordinate: what a result's scores are evidence of."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+
+RAW = "raw"
+IN_SAMPLE = "in-sample"
+HELD_OUT_IN_SPACE = "held-out in space"
+HELD_OUT_IN_TIME = "held-out in time"
+TRANSFERRED = "transferred"
+
+_WEAKEST_FIRST = (IN_SAMPLE, HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, TRANSFERRED, RAW)
+
+
+def weakest(labels: Iterable[str]) -> str:
+    """The label of results pooled from these. `raw` saw nothing, so it weakens no other."""
+    present = set(labels)
+    return next((label for label in _WEAKEST_FIRST if label in present), RAW)
+
+
+def evaluation_of(source: xr.Dataset | xr.DataArray, kept: Iterable[object]) -> xr.Variable:
+    """The label for a result that keeps only the dims `kept` of `source`."""
+    if "evaluation" not in source.coords:
+        return xr.Variable((), RAW)
+    labels = source["evaluation"].variable
+    if set(labels.dims) <= set(kept):
+        return labels
+    return xr.Variable((), weakest(np.ravel(labels.values)))

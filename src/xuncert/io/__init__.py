@@ -1,0 +1,1 @@
+"""Files in (`read`), files out (`write`)."""
