@@ -1,0 +1,175 @@
+"""Hints: what a user says about an input where the input itself leaves it open."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+)
+
+from xuncert.errors import OptionError
+
+Role = Literal["init", "step", "valid_time", "y", "x", "site", "quantile", "member"]
+StepUnit = Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"]
+Regrid = Literal["nearest", "bilinear", "cubic", "average", "mode", "min", "max", "med", "sum"]
+
+STEP_UNITS: dict[str, StepUnit] = {
+    **dict.fromkeys(("s", "sec", "second", "seconds"), "seconds"),
+    **dict.fromkeys(("min", "minute", "minutes"), "minutes"),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), "hours"),
+    **dict.fromkeys(("d", "day", "days"), "days"),
+    **dict.fromkeys(("w", "week", "weeks"), "weeks"),
+    **dict.fromkeys(("M", "MS", "ME", "month", "months"), "months"),
+    **dict.fromkeys(("y", "ys", "ye", "yr", "year", "years"), "years"),
+}
+
+
+def _label(value: Any) -> Any:
+    """A number where the text is one. NumPy's scalars become Python's, its times text."""
+    if getattr(value, "dtype", None) is not None:
+        return str(value) if value.dtype.kind in "mM" else value.item()
+    if not isinstance(value, str):
+        return value
+    for kind in (int, float):
+        try:
+            return kind(value)
+        except ValueError:
+            continue
+    return value.strip()
+
+
+def _items(value: Any) -> Any:
+    if isinstance(value, str):
+        value = value.strip("[]() ").split(",")
+    value = getattr(value, "values", value)
+    many = isinstance(value, Iterable) and getattr(value, "ndim", 1)
+    return tuple(map(_label, value if many else [value]))
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, str):
+        if not all("=" in pair for pair in value.split(",")):
+            raise ValueError("write it as NAME=VALUE, with commas between pairs")
+        value = dict(map(str.strip, pair.split("=", 1)) for pair in value.split(","))
+    return value
+
+
+def _labels_by_name(value: Any) -> Any:
+    pairs = _pairs(value)
+    return {k: _label(v) for k, v in pairs.items()} if isinstance(pairs, Mapping) else pairs
+
+
+def _steps(value: Any) -> Any:
+    if isinstance(value, Mapping) or (isinstance(value, str) and "=" in value):
+        return {_label(old): _label(new) for old, new in _pairs(value).items()}
+    return _items(value)
+
+
+def _names(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _crs(value: Any) -> Any:
+    if hasattr(value, "to_wkt"):
+        return value.to_wkt()
+    return f"EPSG:{value}" if str(value).isdigit() else value
+
+
+def _step_unit(value: Any) -> Any:
+    return STEP_UNITS.get(str(value)) or STEP_UNITS.get(str(value).lower(), value)
+
+
+def _hint(description: str) -> Any:
+    return Field(default=None, description=description)
+
+
+class Hints(BaseModel):
+    """Every hint. Each takes its Python value, or the text of its command-line option."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    variable: Annotated[str, BeforeValidator(_names)] | None = _hint(
+        "The forecast's variable or column stem, or a variable per level: lower,median,upper."
+    )
+    observed_variable: str | None = _hint("The variable or column of the observations.")
+    probability: str | None = _hint("The variable or column of a probability forecast.")
+    event: str | None = _hint("The variable or column that is 1 where the event happened, else 0.")
+    threshold: FiniteFloat | None = _hint(
+        "For a probability forecast: the observed value above which the event happened."
+    )
+    below: bool | None = _hint("The event is a value below the threshold.")
+    select: Annotated[dict[str, Any], BeforeValidator(_labels_by_name)] | None = _hint(
+        "One label of each extra dim or column, as in level=500."
+    )
+    dims: Annotated[dict[Role, str], BeforeValidator(_pairs)] | None = _hint(
+        "Which dim or column is which axis, as in x=east,y=north,init=time."
+    )
+    levels: Annotated[tuple[FiniteFloat, ...], BeforeValidator(_items)] | None = _hint(
+        "Quantile levels, as in 0.1,0.5,0.9: labels where there are none, else the levels to make."
+    )
+    steps: Annotated[tuple[Any, ...] | dict[Any, Any], BeforeValidator(_steps)] | None = _hint(
+        "New labels for the steps, in order (1,2,3 or 6h,12h) or by old label (2025=1,2026=2)."
+    )
+    step_unit: Annotated[StepUnit, BeforeValidator(_step_unit)] | None = _hint(
+        "What steps count: seconds, minutes, hours, days, weeks, months or years."
+    )
+    crs: Annotated[str, BeforeValidator(_crs)] | None = _hint(
+        "The CRS of an input that states none, as in EPSG:32649."
+    )
+    observed_crs: Annotated[str, BeforeValidator(_crs)] | None = _hint(
+        "The CRS of observations that state none, if it is not the forecast's."
+    )
+    regrid: Regrid | None = _hint(
+        "Put observations on the forecast's grid: nearest, bilinear, cubic, average, mode, ..."
+    )
+    units: str | None = _hint(
+        "The forecast's units: a label where it states none, else the units to convert it to."
+    )
+    observed_units: str | None = _hint("The units of observations that state none.")
+    nodata: FiniteFloat | None = _hint("A value that marks missing data, as in -999.")
+    layout: Literal["grid", "sites"] | None = _hint(
+        "Read a table's points as a grid or as sites. By default a grid, if they lie on one."
+    )
+    decimal: Literal[".", ","] | None = _hint("The decimal mark of a text table: . or ,")
+    date_format: str | None = _hint("How a table writes its dates, as in %d/%m/%Y.")
+
+    def __init__(self, /, **hints: Any) -> None:
+        known = list(type(self).model_fields)
+        for name in hints:
+            if name not in known:
+                raise OptionError(f"There is no hint {name!r}. {suggestion(name, known)}")
+        try:
+            super().__init__(**hints)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name, reason = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+            raise OptionError(f"{name}={hints[name]!r} cannot be used: {reason}.") from None
+
+    def given(self) -> dict[str, Any]:
+        """The hints that are set, as keyword arguments."""
+        return {name: value for name, value in self if value is not None}
+
+    def without(self, *names: str) -> Self:
+        return self.model_copy(update=dict.fromkeys(names))
+
+
+def suggestion(name: str, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest of the `known` names, or else lists them."""
+    names = [str(each) for each in known]
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from {shortlist(names)}."
+
+
+def shortlist(items: Iterable[object], limit: int = 24) -> str:
+    """Items for a message: the first and the last, where there are many."""
+    texts = [str(item)[:80] for item in items]
+    if len(texts) > limit:
+        texts = [*texts[: limit - 2], "...", f"{texts[-1]} ({len(texts)} in all)"]
+    return ", ".join(texts) or "nothing"

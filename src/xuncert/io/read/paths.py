@@ -1,0 +1,83 @@
+"""From what a user names to the files that it stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from xuncert.errors import InputError
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+FORMATS = {
+    **dict.fromkeys((".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5"), "NetCDF"),
+    **dict.fromkeys((".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"), "GRIB"),
+    **dict.fromkeys((".tif", ".tiff"), "GeoTIFF"),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "CSV"),
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
+    ".zarr": "Zarr",
+}
+_SIGNATURES = {
+    **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"), "NetCDF"),
+    **dict.fromkeys((b"II*\x00", b"MM\x00*", b"II+\x00", b"MM\x00+"), "GeoTIFF"),
+    b"GRIB": "GRIB",
+    b"PAR1": "Parquet",
+}
+_SIDECARS = (".aux.xml", ".ovr", ".qml", ".tfw", ".prj", ".idx")
+
+
+def input_files(paths: Paths) -> list[Path]:
+    """The absolute paths that a path, a glob, a folder or a list of those stands for.
+
+    A list keeps its order. The files of a glob or folder are sorted by name, with 2 before 10.
+    """
+    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not named or not all(isinstance(name, str | os.PathLike) for name in named):
+        raise InputError(
+            f"Expected a path, a glob or a list of paths, but got a {type(paths).__name__} with "
+            "none. For data in memory, use as_forecast()."
+        )
+    return list(dict.fromkeys(file for name in named for file in _expanded(Path(name))))
+
+
+def format_of(path: Path) -> str:
+    """The file's format: by its first bytes where they tell, else by its name."""
+    if path.is_dir():
+        return "Zarr"
+    with path.open("rb") as file:
+        start = file.read(4)
+    if not start:
+        raise InputError(f"{path} is empty.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if found := _SIGNATURES.get(start) or FORMATS.get(suffix):
+        return found
+    raise InputError(
+        f"{path} is not NetCDF, Zarr, GRIB, GeoTIFF, CSV or Parquet. Save it as one of those; "
+        "a text table needs a name that ends in .csv, .tsv or .txt."
+    )
+
+
+def _expanded(name: Path) -> list[Path]:
+    path = name.expanduser().absolute()
+    if path.is_dir() and not _is_zarr(path):
+        found = [p for p in path.iterdir() if p.suffix.lower() in FORMATS and p.name[0] != "."]
+        fault = "holds no NetCDF, Zarr, GRIB, GeoTIFF, CSV or Parquet file"
+    elif os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return [path]
+    else:
+        matches = glob.glob(str(name.expanduser()), recursive=True)  # noqa: PTH207
+        found = [Path(match).absolute() for match in matches if not match.endswith(_SIDECARS)]
+        fault = "matches no file" if glob.has_magic(str(name)) else "does not exist"
+    if not found:
+        raise InputError(f"{name} {fault}.")
+    return sorted(found, key=_natural)
+
+
+def _is_zarr(folder: Path) -> bool:
+    return folder.suffix == ".zarr" or any((folder / n).exists() for n in ("zarr.json", ".zgroup"))
+
+
+def _natural(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
