@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from xuncert.cube.model import as_forecast as as_forecast
     from xuncert.io.covariates import open_covariates as open_covariates
     from xuncert.io.read import open_forecast as open_forecast
+    from xuncert.jobs.examples import example as example
     from xuncert.montecarlo import monte_carlo as monte_carlo
     from xuncert.plot import report as report
     from xuncert.verification import compare as compare
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "as_forecast": "cube.model",
     "compare": "verification",
+    "example": "jobs.examples",
     "monte_carlo": "montecarlo",
     "open_covariates": "io.covariates",
     "open_forecast": "io.read",

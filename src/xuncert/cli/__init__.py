@@ -1,1 +1,46 @@
-"""cli."""
+"""The command line: names for users, with no logic and no state."""
+
+import sys
+
+import typer
+
+from xuncert import __version__
+from xuncert.cli import calibration, catalog
+from xuncert.cli.display import show_error
+from xuncert.errors import XuncertError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(catalog.run)
+app.command()(calibration.calibrate)
+app.command()(calibration.fit)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"xuncert {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    """Calibrate, verify and map the uncertainty of gridded forecasts.
+
+    To see it work: xuncert run demo -o out
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="xuncert")
+    except (XuncertError, OSError, MemoryError) as error:
+        show_error(error)
+        sys.exit(1)

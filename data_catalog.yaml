@@ -1,0 +1,1 @@
+src/xuncert/data_catalog.yaml

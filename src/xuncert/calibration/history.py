@@ -1,0 +1,72 @@
+"""A forecast with observations, and which of them a fit may see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Plan, Reduction, computed, reduce_cases
+from xuncert.cube.dims import observed_of
+from xuncert.errors import TooFewCasesError
+from xuncert.stats.jit import Array
+
+
+@dataclass(frozen=True)
+class History:
+    """A fit may use a case only where `observed` has a value: not even the forecast of another.
+
+    Attributes:
+        source: The whole Dataset, shared by all folds of a cross-validation.
+        counts: The observations in `source`, per `([init,] step)`.
+        known: Those `([init,] step)` that have observations and are not held out.
+        places: The cells or sites that are not held out, if any are.
+    """
+
+    source: xr.Dataset
+    counts: xr.DataArray
+    known: xr.DataArray
+    places: xr.DataArray | None = None
+
+    @cached_property
+    def observed(self) -> xr.DataArray:
+        """The outcomes, NaN where they are held out."""
+        observed = observed_of(self.source, "A fit")
+        if (self.known != (self.counts > 0)).any():
+            observed = observed.where(self.known.variable)
+        return observed if self.places is None else observed.where(self.places.variable)
+
+    @property
+    def observed_inits(self) -> int:
+        return int(self.known.any("step").sum())
+
+    @property
+    def observed_steps(self) -> Array:
+        """A mask along `step`."""
+        return np.asarray(self.known.any([dim for dim in self.known.dims if dim != "step"]).values)
+
+    def at_steps(self, mask: Array) -> "History":
+        if mask.all():
+            return self
+        steps = {"step": np.flatnonzero(mask)}
+        return History(
+            self.source.isel(steps), self.counts.isel(steps), self.known.isel(steps), self.places
+        )
+
+
+def survey(ds: xr.Dataset) -> Plan[History]:
+    """Find out where there are observations. This reads them once, and not the forecast."""
+    observed = observed_of(ds, "A fit")
+    by = [dim for dim in ("init", "step") if dim in observed.dims]
+    lazy = reduce_cases(Reduction(_count, np.add, np.asarray, 1, np.int64), observed, by=by)
+    counts = (yield from computed(lazy)).isel(field=0)
+    if not counts.any():
+        raise TooFewCasesError(
+            "Every observation is missing, so there is nothing to fit on. Check that the "
+            "observations cover the forecast's cells and valid times."
+        )
+    return History(ds, counts, counts > 0)
+
+
+def _count(observed: Array) -> Array:
+    return np.array([[np.count_nonzero(row)] for row in np.isfinite(observed)], np.int64)

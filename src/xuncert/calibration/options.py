@@ -1,0 +1,43 @@
+"""The options of a fit, checked once."""
+
+import dataclasses
+import difflib
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from xuncert.errors import OptionError
+
+UnseenSteps = Literal["error", "nearest", "raw"]
+
+
+@dataclasses.dataclass(frozen=True)
+class FitOptions:
+    """See `Dataset.uncert.fit`. An option that only some methods take is None unless given."""
+
+    method: str = "auto"
+    bounds: Literal["auto"] | Sequence[float | None] | None = "auto"
+    unseen_steps: UnseenSteps = "error"
+    thresholds: Any = None
+    below: bool = False
+    per: str | None = "auto"
+    interval: Sequence[float] | None = None
+    coverage: float | None = None
+    tolerance: float | None = None
+    predictors: Any = None
+
+    @classmethod
+    def of(cls, **options: Any) -> "FitOptions":
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in options:
+            check_choice("A fit's option", name, names)
+        result = cls(**options)
+        check_choice("unseen_steps=", result.unseen_steps, ["error", "nearest", "raw"])
+        check_choice("per=", result.per, ["auto", "step", None])
+        return result
+
+
+def check_choice(what: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        close = difflib.get_close_matches(str(value), [str(choice) for choice in choices], 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise OptionError(f"{what} must be one of {list(choices)}, but got {value!r}.{hint}")

@@ -1,0 +1,136 @@
+"""`scale`: stretch the quantiles about the median, by one factor per step.
+
+This is GeoPrior's rule, solved exactly: the factor is the k-th smallest of those that the cases
+would need to be covered, with k = ceil((n + 1) * coverage).
+"""
+
+import math
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Plan, Reduction, computed, map_cases, reduce_cases, together
+from xuncert.calibration.history import History
+from xuncert.calibration.method import Fitted
+from xuncert.calibration.options import FitOptions
+from xuncert.cube.bounds import Bounds
+from xuncert.cube.levels import Interval, exactly, interval_of, levels_of, listed
+from xuncert.errors import CalibrationError, OptionError, TooFewCasesError
+from xuncert.stats.distribution import Position, between, position_of
+from xuncert.stats.jit import Array, kernel
+from xuncert.stats.order import order_statistics
+from xuncert.stats.rows import clamp, tidy
+
+
+def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
+    cases = history.source["forecast"], history.observed
+    levels = levels_of(history.source)
+    interval = interval_of(levels, options.interval)
+    coverage = _target(interval, options)
+    search = order_statistics(
+        partial(_needed, position_of(0.5, levels), interval),
+        *cases,
+        columns=1,
+        rank=lambda _, count: math.ceil((count + 1) * coverage),
+        by=["step"],
+    )
+    if options.tolerance is None:
+        found = (yield from search).isel(column=0)
+        factor = found["value"]
+    else:
+        reduction = Reduction(partial(_count_covered, interval), np.add, np.asarray, 1)
+        found, covered = yield from together(
+            search, computed(reduce_cases(reduction, *cases, by=["step"]))
+        )
+        found = found.isel(column=0)
+        miss = abs(covered.isel(field=0) / found["count"] - float(coverage))
+        factor = xr.where(miss <= options.tolerance + 1e-12, 1.0, found["value"])
+    _check(factor, found["count"], coverage)
+    attrs = {"interval": list(interval.levels), "coverage": float(coverage)}
+    named = {"long_name": "factor on each quantile's distance from the median", "units": "1"}
+    return Fitted(xr.Dataset({"factor": ("step", factor.values, named)}, attrs=attrs))
+
+
+def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
+    forecast = ds["forecast"]
+    fill = partial(_scale, position_of(0.5, levels_of(ds)), bounds)
+    width = {"quantile": ds.sizes["quantile"]}
+    return map_cases(fill, forecast, calibration["factor"], dtype=forecast.dtype, out_core=width)
+
+
+def _target(interval: Interval, options: FitOptions) -> Fraction:
+    if not interval.levels[0] < 0.5 < interval.levels[1]:
+        raise OptionError(
+            f"scale needs an interval around the median, but has {listed(interval.levels)}. "
+            'Pass another with interval=, or use method="conformal".'
+        )
+    coverage = interval.nominal if options.coverage is None else options.coverage
+    if not 0 < coverage < 1:
+        raise OptionError(f"coverage= lies between 0 and 1, as in 0.8, but got {coverage}.")
+    if not 0 <= (options.tolerance or 0) < 1:
+        raise OptionError(f"tolerance= is a share, as in 0.02, but got {options.tolerance}.")
+    return exactly(float(coverage))
+
+
+def _check(factors: xr.DataArray, counts: xr.DataArray, coverage: Fraction) -> None:
+    for step, factor, count in zip(
+        counts.indexes["step"], factors.values, counts.values, strict=True
+    ):
+        if np.isnan(factor):
+            raise TooFewCasesError(
+                f"Step {step} has {count} cases, but {math.ceil(coverage / (1 - coverage))} cases "
+                f"are needed for a coverage of {float(coverage):g}. Use a longer history, or a "
+                "lower coverage=."
+            )
+        if np.isinf(factor):
+            raise CalibrationError(
+                f"At step {step}, so many outcomes lie beside an interval of no width that no "
+                f'factor gives a coverage of {float(coverage):g}. Use method="conformal", which '
+                "can widen them."
+            )
+
+
+def _count_covered(interval: Interval, q: Array, observed: Array) -> Array:
+    q = tidy(q)
+    covered = (q[..., interval.low] <= observed) & (observed <= q[..., interval.high])
+    return np.asarray(covered.sum(1, keepdims=True))
+
+
+def _needed(median: Position, interval: Interval, q: Array, observed: Array) -> Array:
+    out = np.empty((1, len(q)), q.dtype)
+    epsilon = float(np.finfo(q.dtype).eps)
+    _needed_factors(tidy(q), observed, *median, interval.low, interval.high, epsilon, out[0])
+    return out
+
+
+@kernel
+def _needed_factors(
+    q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float, out: Array
+) -> None:
+    """The factor that just covers each case, raised a hair where rounding would miss it."""
+    rounded = q.dtype.type
+    for i in range(len(q)):
+        median = between(q, i, index, share)
+        error = y[i] - median
+        reach = q[i, high if error > 0 else low] - median
+        factor = np.float64(rounded(abs(error / reach)))
+        if (rounded(median + factor * reach) - y[i]) * error < 0:
+            factor += 2 * epsilon * (abs(y[i]) + abs(error)) / abs(reach)
+        out[i] = 0.0 if error == 0 else factor if np.isfinite(error) else np.nan
+
+
+def _scale(median: Position, bounds: Bounds, q: Array, factors: Array, out: Array) -> None:
+    _stretch(tidy(q), factors, *median, *bounds, out)
+
+
+@kernel
+def _stretch(
+    q: Array, factors: Array, index: int, share: float, lower: float, upper: float, out: Array
+) -> None:
+    for i in range(len(q)):
+        median, factor = between(q, i, index, share), factors[i]
+        for j in range(q.shape[1]):
+            value = q[i, j] if factor == 1 else median + factor * (q[i, j] - median)
+            out[i, j] = clamp(value, lower, upper)

@@ -1,0 +1,130 @@
+"""Whether a calibration saw the cases that it is applied to.
+
+Where both sides have dates, those decide, and no data is read. An undated forecast with
+observations is compared with fingerprints of the fitted cases: the smallest in each of a few
+buckets. If it is the history, or a part of it, then every one of its fingerprints that is as
+small as its bucket's is that very one.
+"""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Reduction, reduce_cases
+from xuncert.calibration.history import History
+from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, IN_SAMPLE, TRANSFERRED
+from xuncert.cube.grid import is_geographic, map_axis
+from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.rows import tidy
+
+BUCKETS = 128
+_FIRST_YEAR = 1000
+"""A smaller number is an index, which other forecasts reuse, and not a date."""
+
+
+def record(history: History) -> xr.Dataset:
+    """The dates and the extent of a history, for its calibration to keep."""
+    variables = {
+        f"seen_{name}": (
+            f"seen_{name}_index",
+            np.unique(dates.set_dims(history.known.sizes).values[history.known.values]),
+            {"long_name": f"each {name} fitted on"},
+        )
+        for name, dates in _dates(history.source).items()
+    }
+    return xr.Dataset(variables, attrs={f"seen_{k}": v for k, v in _extent(history.source).items()})
+
+
+def evaluation(ds: xr.Dataset, calibration: xr.Dataset) -> xr.Variable:
+    """The label of each init. The calibration's steps match the forecast's one to one."""
+    inits = {dim: size for dim, size in ds.sizes.items() if dim == "init"}
+    for name, dates in _dates(ds).items():
+        if f"seen_{name}" in calibration:
+            seen = dates.copy(data=np.isin(dates.values, calibration[f"seen_{name}"].values))
+            seen = seen.any([dim for dim in seen.dims if dim != "init"]).set_dims(inits)
+            label = IN_SAMPLE if _overlaps(ds, calibration) else HELD_OUT_IN_SPACE
+            return xr.Variable(seen.dims, np.where(seen.values, label, TRANSFERRED))
+    if not {"forecast", "observed"} <= set(ds) or "seen_fingerprint" not in calibration:
+        return xr.Variable((), TRANSFERRED).set_dims(inits)
+    table = calibration["seen_fingerprint"].transpose("step", "bucket").values
+    steps = xr.DataArray(np.arange(len(table), dtype=np.int32), dims="step")
+    reduction = Reduction(partial(_compare, np.array(table)), np.add, _verdict, 1, "U11")
+    labels = reduce_cases(reduction, ds["forecast"], ds["observed"], steps, by=list(inits))
+    return labels.variable.isel(field=0)
+
+
+def _dates(ds: xr.Dataset) -> dict[str, xr.Variable]:
+    """As text, which survives any file: each init, and each step with its valid time."""
+    dates = {
+        name: ds[name].variable.to_base_variable()
+        for name in ("init", "valid_time")
+        if name in ds.coords
+        and set(ds[name].dims) <= {"init", "step"}
+        and not (ds[name].dtype.kind in "iuf" and (ds[name].values < _FIRST_YEAR).any())
+    }
+    texts = {
+        name: xr.Variable(v.dims, _texts(v.values).astype(object)) for name, v in dates.items()
+    }
+    if "valid_time" in texts:
+        steps = xr.Variable("step", _texts(ds["step"].values).astype(object))
+        texts["valid_time"] = texts["valid_time"] + " at step " + steps
+    return {name: text.astype(str) for name, text in texts.items()}
+
+
+def _texts(values: Array) -> Array:
+    common = {"M": "datetime64[s]", "m": "timedelta64[s]", "i": "f8", "u": "f8", "f": "f8"}
+    return np.char.replace(
+        values.astype(common.get(values.dtype.kind, object)).astype(str), " ", "T"
+    )
+
+
+def _extent(ds: xr.Dataset) -> dict[str, Array]:
+    names = [name for name in ("x", "y") if name in ds.coords and ds[name].ndim == 1]
+    return {name: map_axis(ds, name).centres[[0, -1]] for name in names}
+
+
+def _overlaps(ds: xr.Dataset, calibration: xr.Dataset) -> bool:
+    for name, (start, end) in _extent(ds).items():
+        seen_start, seen_end = calibration.attrs.get(f"seen_{name}", (-np.inf, np.inf))
+        slack = 1e-6 * max(abs(start), abs(end))
+        turns = (0, -360, 360) if name == "x" and is_geographic(ds) else (0,)
+        if not any(start + t - slack <= seen_end and seen_start <= end + t + slack for t in turns):
+            return False
+    return True
+
+
+@inline
+def fingerprint(first: float, last: float, observed: float) -> tuple[int, float]:
+    """A case's bucket and a 52-bit hash, the same in float32 and float64.
+
+    A forecast with no spread, such as a dry day, recurs in any history and gets none.
+    """
+    word = np.uint64(0)
+    for value in (np.float32(first), np.float32(last), np.float32(observed)):
+        word = (word ^ np.uint64(np.float32(value).view(np.uint32))) * np.uint64(0x9E3779B97F4A7C15)
+        word ^= word >> np.uint64(29)
+    value = float(np.int64(word >> np.uint64(12)))
+    return int(np.int64(word & np.uint64(BUCKETS - 1))), value if first < last else np.inf
+
+
+def _compare(table: Array, q: Array, observed: Array, steps: Array) -> Array:
+    return _matches(table, tidy(q), observed, steps)
+
+
+@kernel
+def _matches(table: Array, q: Array, observed: Array, steps: Array) -> Array:
+    """Per group, the fingerprints that equal their bucket's smallest, and those below it."""
+    counts = np.zeros((len(q), 2))
+    for g in range(len(q)):
+        for i in range(q.shape[1]):
+            bucket, value = fingerprint(q[g, i, 0], q[g, i, q.shape[2] - 1], observed[g, i])
+            smallest = table[steps[g, i], bucket]
+            if value <= smallest and value < np.inf and np.isfinite(observed[g, i]):
+                counts[g, int(value < smallest)] += 1
+    return counts
+
+
+def _verdict(counts: Array) -> Array:
+    """Rounded values can match by chance, and a history can grow: a quarter is enough."""
+    return np.where(3 * counts[:, :1] > counts[:, 1:], IN_SAMPLE, TRANSFERRED)

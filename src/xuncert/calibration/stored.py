@@ -1,0 +1,91 @@
+"""The saved form of a calibration, and the checks that it fits a forecast."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xuncert.calibration.options import UnseenSteps
+from xuncert.cube.levels import levels_of, listed, same_levels
+from xuncert.cube.units import same_units
+from xuncert.errors import CalibrationError, LevelError, UnitsError
+from xuncert.stats.jit import Array
+
+FORMAT = 1
+"""Raise this when the layout changes, and migrate older ones in `opened`."""
+_FORMAT_KEY = "xuncert_calibration_format"
+
+
+def header(kind: str, forecast: xr.DataArray) -> dict[str, Any]:
+    attrs = {"title": "xuncert calibration", _FORMAT_KEY: FORMAT, "kind": kind}
+    return attrs | (
+        {"forecast_units": forecast.attrs["units"]} if "units" in forecast.attrs else {}
+    )
+
+
+def is_calibration(obj: object) -> bool:
+    return isinstance(obj, xr.Dataset) and _FORMAT_KEY in obj.attrs
+
+
+def opened(calibration: xr.Dataset) -> xr.Dataset:
+    """A calibration from any release up to this one, in today's layout."""
+    if not is_calibration(calibration):
+        raise CalibrationError(
+            "This is not a calibration made by fit() or `xuncert fit`. "
+            "To fit on a past forecast, pass it as the history (--history)."
+        )
+    if (version := calibration.attrs[_FORMAT_KEY]) != FORMAT:
+        raise CalibrationError(
+            f"This calibration has format {version}, and this xuncert reads up to {FORMAT}. "
+            "Upgrade xuncert, or fit again."
+        )
+    return calibration
+
+
+def check_fits(forecast: xr.DataArray, levels: Array, units: str | None) -> None:
+    """Refuse a forecast with other levels or units than those of the fit."""
+    if not same_levels(levels_of(forecast), levels):
+        raise LevelError(
+            f"The forecast has the levels {listed(levels_of(forecast))}, but the fit is for "
+            f"{listed(levels)}. Interpolate the forecast with at_levels({listed(levels)}), or open "
+            f"it with levels= (--levels {listed(levels)[1:-1].replace(' ', '')})."
+        )
+    own = forecast.attrs.get("units")
+    if own and units and not same_units(own, units):
+        raise UnitsError(
+            f"The forecast is in {own!r}, but the fit is for {units!r}. Open the forecast with "
+            f"units={units!r} to convert it, or fit again on a history in {own!r}."
+        )
+
+
+def match_steps(steps: pd.Index, fitted: pd.Index, unseen_steps: UnseenSteps) -> Array:
+    """For each step, the position of the fitted step to use; -1 leaves it raw."""
+    kinds = {"n" if index.dtype.kind in "iuf" else index.dtype.kind for index in (steps, fitted)}
+    if len(kinds) > 1:
+        raise CalibrationError(
+            f"The forecast's steps ({_listed(steps)}) and the fit's ({_listed(fitted)}) are "
+            "labelled in different ways. Open the forecast with steps= to give it the fit's "
+            "labels, or open the one that has numbers with step_unit=."
+        )
+    positions: Array = fitted.get_indexer(steps)
+    unseen = positions < 0
+    if unseen.any() and unseen_steps == "error":
+        raise CalibrationError(
+            f"The fit never saw step {_listed(steps[unseen])}; it has {_listed(fitted)}. Pass "
+            'unseen_steps="nearest" to borrow the nearest fitted step, or "raw" to leave those '
+            "steps as they are. If only the labels differ, open the forecast with steps=."
+        )
+    if unseen.any() and unseen_steps == "nearest":
+        if not kinds <= set("nmM"):
+            raise CalibrationError(
+                f"Steps that are names ({_listed(steps)}) have no nearest one. Number them with "
+                'steps=, or pass unseen_steps="raw".'
+            )
+        positions = np.abs(np.subtract.outer(steps.values, fitted.values)).argmin(axis=1)
+    return positions
+
+
+def _listed(steps: pd.Index) -> str:
+    labels = [str(step) for step in steps]
+    return ", ".join(labels if len(labels) <= 8 else [*labels[:4], "...", *labels[-2:]])

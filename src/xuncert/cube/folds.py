@@ -1,0 +1,114 @@
+"""Which cases are held out together: runs of inits, blocks on the map, or all that came later.
+
+Neighbours in time and space err together, so a random split would test a fit on near copies of
+the cases that it saw.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.dims import space_dims
+from xuncert.cube.grid import map_axis
+from xuncert.errors import OptionError
+from xuncert.stats.jit import Array
+
+_MOST_BINS = 256
+
+
+class TimeFold(NamedTuple):
+    """The positions of some inits, and the `(init, step)` cases that a fit for them may see."""
+
+    held_out: Array
+    usable: xr.DataArray
+
+
+def time_order(known: xr.DataArray) -> Array:
+    """The positions along `init`, earliest first."""
+    return np.argsort(known["init"].values, kind="stable")
+
+
+def contiguous_folds(known: xr.DataArray, folds: int) -> list[TimeFold]:
+    """Runs of observed inits; one init each if there are fewer than `folds`.
+
+    `known` says which `(init, step)` have observations. A fit may not see a case whose valid
+    time lies within the held-out run's span, since that is the very outcome being forecast.
+    """
+    order = time_order(known)
+    observed = order[known.any("step").values[order]]
+    result = []
+    for run in np.array_split(observed, min(folds, len(observed))):
+        usable = known & ~_marked(known, run)
+        if "valid_time" in known.coords and "init" in known["valid_time"].dims:
+            when = known["valid_time"].variable
+            span = when.isel(init=run)
+            usable = usable & ((when < span.min()) | (when > span.max()))
+        result.append(TimeFold(run, usable))
+    return result
+
+
+def forward_folds(known: xr.DataArray) -> Iterator[TimeFold]:
+    """Each init alone, with only the outcomes that were known when it was issued."""
+    order = time_order(known)
+    when = known.coords.get("valid_time")
+    for count, position in enumerate(order):
+        usable = known & _marked(known, order[:count])
+        if when is not None and _comparable(when, known["init"]):
+            usable = usable & (when.variable <= known["init"].variable[position])
+        yield TimeFold(order[count : count + 1], usable)
+
+
+def spatial_folds(has_data: xr.DataArray, folds: int) -> xr.DataArray:
+    """Each cell's or site's fold: rectangles on the map with about equal shares of the data."""
+    has_data = has_data.transpose(*space_dims(has_data))
+    rows, columns = (_bins(has_data, name) for name in ("y", "x"))
+    cells = (rows * _MOST_BINS + columns).set_dims(has_data.sizes).values
+    counts = np.bincount(cells[has_data.values], minlength=_MOST_BINS**2).reshape(_MOST_BINS, -1)
+    if (blocks := np.count_nonzero(counts)) < folds:
+        raise OptionError(
+            f"{folds} folds need {folds} spatial blocks with data, but there are {blocks}. "
+            "Pass fewer with folds=, or use a history of several inits."
+        )
+    labels = np.zeros(counts.shape, np.int16)
+    _bisect(counts, labels, folds)
+    return has_data.copy(data=labels.ravel()[cells])
+
+
+def _marked(known: xr.DataArray, positions: Array) -> xr.Variable:
+    return xr.Variable("init", np.isin(np.arange(known.sizes["init"]), positions))
+
+
+def _comparable(when: xr.DataArray, init: xr.DataArray) -> bool:
+    """Whether both are dates, or both are numbers such as years."""
+    kinds = {when.dtype.kind, init.dtype.kind}
+    return "init" in when.dims and (len(kinds) == 1 or kinds <= set("iuf"))
+
+
+def _bins(cells: xr.DataArray, name: str) -> xr.Variable:
+    """Positions along one axis of the map as ranks, thinned so that a huge grid stays cheap."""
+    if name in cells.dims or (name in cells.coords and cells[name].dims == ("site",)):
+        axis = map_axis(cells, name)
+        ranks = np.unique(axis.centres, return_inverse=True)[1][np.argsort(axis.order)]
+        dims = cells[name].dims
+    elif name == "x" and "site" in cells.dims:
+        ranks, dims = np.arange(cells.sizes["site"]), ("site",)
+    else:
+        return xr.Variable((), 0)
+    return xr.Variable(dims, (ranks * min(1, _MOST_BINS / (ranks.max() + 1))).astype(np.int32))
+
+
+def _bisect(counts: Array, labels: Array, folds: int) -> None:
+    """Add 0..folds - 1 to `labels`, cutting across the longer side so that each part has data."""
+    if folds == 1:
+        return
+    if np.count_nonzero(counts.any(0)) > np.count_nonzero(counts.any(1)):
+        counts, labels = counts.T, labels.T
+    blocks, data = np.count_nonzero(counts, axis=1).cumsum(), counts.sum(1).cumsum()
+    miss = np.abs(data / data[-1] - folds // 2 / folds)
+    cut = int(np.where((blocks > 0) & (blocks < blocks[-1]), miss, np.inf).argmin())
+    first = int(np.clip(folds // 2, folds - (blocks[-1] - blocks[cut]), blocks[cut]))
+    labels[cut + 1 :] += first
+    _bisect(counts[: cut + 1], labels[: cut + 1], first)
+    _bisect(counts[cut + 1 :], labels[cut + 1 :], folds - first)

@@ -1,0 +1,157 @@
+"""The job `calibrate`: from a forecast and its history to calibrated files and maps.
+
+Each stage works from the files of the stages before it. So a killed job can resume at any stage,
+and a run from a saved calibration writes what a run from its history does.
+"""
+
+import contextlib
+import shutil
+from functools import partial
+from pathlib import Path
+
+import xarray as xr
+
+from xuncert import blocks
+from xuncert.calibration.applying import calibrated, with_forecast
+from xuncert.calibration.calls import check_compatible
+from xuncert.calibration.predictors import with_predictors
+from xuncert.cube.align import align_to
+from xuncert.cube.dims import space_dims
+from xuncert.cube.folds import time_order
+from xuncert.errors import GridMismatchError, InputError
+from xuncert.io import write
+from xuncert.io.read import open_forecast
+from xuncert.jobs.evidence import ERROR_MAPS, scores_in, scores_table
+from xuncert.jobs.fit import fit_options, fitted, open_calibration
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.sources import loaded_if_small, open_source, summary_of
+from xuncert.jobs.specs.calibration import CalibrateJob
+from xuncert.jobs.summary import add_calibration
+from xuncert.jobs.workspace import Workspace
+from xuncert.products import exceedance, predictive_sd
+
+
+def describe(job: CalibrateJob) -> Outcome:
+    return _inputs(job)[2]
+
+
+def run(job: CalibrateJob, work: Workspace) -> Outcome:
+    forecast, history, outcome = _inputs(job)
+    cube = work.path("forecast.zarr" if job.format == "zarr" else "forecast.nc")
+    table = work.path("scores.csv")
+    if job.calibration:
+        saved = job.calibration
+    else:
+        saved = work.path("calibration.nc")
+        if history is None:
+            work.stage("calibration and forecast", partial(_write_both, job, forecast, saved, cube))
+        else:
+            work.stage(
+                "calibration", lambda: write.to_netcdf(fitted(history, job).calibration, saved)
+            )
+    with open_calibration(saved) as calibration:
+        if job.calibration or history is not None:
+            work.stage("forecast", partial(_write_transferred, job, forecast, calibration, cube))
+        if job.calibration and not work.is_input(work.folder / "calibration.nc"):
+            work.stage("calibration", partial(_copy, saved, work.path("calibration.nc")))
+        if (scores := scores_in(calibration)) is not None:
+            work.stage("scores", lambda: write.to_csv(scores_table(scores), table))
+        add_calibration(outcome, calibration)
+        with contextlib.closing(open_forecast(cube)) as result:
+            maps = _maps(result, forecast)
+            work.stage("maps", lambda: write.write_layers(maps, work.folder))
+            outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
+    return outcome
+
+
+def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
+    """The forecast and the history, opened and found to suit each other."""
+    forecast, history = open_source(job.forecast), None
+    outcome = Outcome({"Forecast": summary_of(job.forecast, forecast)})
+    if job.history:
+        history = open_source(job.history)
+        check_compatible(forecast, history, fit_options(job))
+        outcome.facts["History"] = summary_of(job.history, history)
+    elif job.calibration:
+        outcome.facts["Calibration"] = job.calibration.name
+    elif "observed" not in forecast and "event" not in forecast:
+        raise InputError(
+            f"{job.forecast.name} has no observations to fit on. Give them with --observed, or "
+            "a past forecast that has them with --history, or a saved fit with --calibration."
+        )
+    return forecast, history, outcome
+
+
+def _write_both(job: CalibrateJob, ds: xr.Dataset, saved: Path, cube: Path) -> list[Path]:
+    """A hindcast that is its own history: one pass gives its scores, error maps and new values."""
+    calibration, history, held_out = fitted(ds, job)
+    if held_out is None or history.observed_inits == 1:
+        held_out = calibrated(history.source, calibration, job.unseen_steps)
+    plans = (
+        write.write_netcdf(calibration, saved),
+        _write_cube(job, ds, held_out, calibration, cube),
+    )
+    return [path for paths in blocks.run(blocks.together(*plans)) for path in paths]
+
+
+def _write_transferred(
+    job: CalibrateJob, ds: xr.Dataset, calibration: xr.Dataset, cube: Path
+) -> list[Path]:
+    inputs = with_predictors(ds := loaded_if_small(ds), fit_options(job).predictors)
+    forecast = calibrated(inputs, calibration, job.unseen_steps)
+    return blocks.run(_write_cube(job, ds, forecast, calibration, cube))
+
+
+def _write_cube(
+    job: CalibrateJob, ds: xr.Dataset, forecast: xr.DataArray, calibration: xr.Dataset, path: Path
+) -> blocks.Plan[list[Path]]:
+    result = with_forecast(ds, forecast, job.keep_original)
+    result = result.assign_coords(evaluation=result["evaluation"].variable.compute())
+    if job.threshold:
+        threshold = job.threshold if len(job.threshold) > 1 else job.threshold[0]
+        result["exceedance"] = exceedance(result, threshold, job.below)
+    result = result.assign(_error_maps(calibration, result))
+    return (write.write_zarr if job.format == "zarr" else write.write_netcdf)(result, path)
+
+
+def _error_maps(calibration: xr.Dataset, ds: xr.Dataset) -> dict[str, xr.Variable]:
+    """The history's error maps on the forecast's cells and steps; none if it lies elsewhere."""
+    if ERROR_MAPS[0] not in calibration or space_dims(calibration) != space_dims(ds):
+        return {}
+    maps = calibration[ERROR_MAPS].reindex(step=ds.indexes["step"], copy=False)
+    try:
+        maps = align_to(maps, ds, "the error maps")
+    except GridMismatchError:
+        return {}
+    return {name: maps[name].variable for name in ERROR_MAPS}
+
+
+def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
+    """What goes into the GIS: the latest init, and the error maps."""
+    if "init" in result.dims:
+        result = result.isel(init=time_order(result["init"])[-1])
+    wanted = ["exceedance", "probability", "forecast", *ERROR_MAPS]
+    maps = loaded_if_small(result[[name for name in wanted if name in result]])
+    if "forecast" in maps:
+        maps["predictive_sd"] = predictive_sd(maps)
+    maps.encoding["source"] = source.encoding.get("source")
+    return maps
+
+
+def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> list[str]:
+    notes = []
+    if "forecast" in result and not job.threshold:
+        notes.append("For maps of the chance of exceeding a value, add --threshold.")
+    if unseen := result.get("forecast", result).attrs.get("unseen_steps"):
+        notes.append(f"Steps with no fit of their own, and what was done: {unseen}.")
+    if ERROR_MAPS[0] in calibration and ERROR_MAPS[0] not in result:
+        notes.append(
+            "The history lies on other cells, so its error maps are in calibration.nc only."
+        )
+    return notes
+
+
+def _copy(source: Path, path: Path) -> list[Path]:
+    with write.staged(path) as draft:
+        shutil.copyfile(source, draft)
+    return [path]

@@ -1,0 +1,165 @@
+"""`data_catalog.yaml`: named data sets, and jobs on them."""
+
+import re
+import typing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from xuncert.cube.hints import suggestion
+from xuncert.errors import LimitError, OptionError
+from xuncert.jobs.specs import KINDS
+from xuncert.jobs.specs.base import Job, Source, Spec
+
+NAME = "data_catalog.yaml"
+BUILT_IN = Path(__file__).parents[1] / NAME
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 20, 200_000
+_FOLDER_NAME = re.compile(r"\w[\w.+ -]{0,99}")
+
+
+class _Sections(Spec):
+    datasets: dict[str, Any] | None = None
+    jobs: dict[str, dict[str, Any]]
+    cluster: dict[str, Any] | None = None
+
+    model_config = Spec.model_config | {"coerce_numbers_to_str": True}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A catalog file. A job is validated when it is asked for, so one fault stops one job."""
+
+    path: Path
+    sections: _Sections
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.sections.jobs)
+
+    def job(
+        self, name: str, cluster: dict[str, Any] | None = None, format: str | None = None
+    ) -> Job:
+        """The job, with the command line's cluster options and format over its own."""
+        if name not in self.names:
+            raise OptionError(f"{self.path} has no job {name!r}. {suggestion(name, self.names)}")
+        where = f"In {self.path}, job {name!r}: "
+        entry = {"cluster": self.sections.cluster or {}} | self.sections.jobs[name]
+        command = str(entry.pop("command", "calibrate"))
+        if command not in KINDS:
+            raise OptionError(
+                f"{where}there is no command {command!r}. {suggestion(command, KINDS)}"
+            )
+        kind = KINDS[command]
+        if cluster:
+            keeps = "scheduler" not in cluster and isinstance(entry["cluster"], dict)
+            entry["cluster"] = (entry["cluster"] if keeps else {}) | {"scheduler": None} | cluster
+        if format and "format" in kind.model_fields:
+            entry["format"] = format
+        for key, field in kind.model_fields.items():
+            if key in entry and _takes_sources(field.annotation):
+                entry[key] = self._looked_up(entry[key])
+        return kind.of(entry, where, self.path.parent)
+
+    def folder_of(self, name: str, parent: Path) -> Path:
+        if not _FOLDER_NAME.fullmatch(name):
+            raise OptionError(
+                f"The job name {name!r} cannot name a folder. Use letters, digits, - and _."
+            )
+        return parent / name
+
+    def _looked_up(self, value: Any) -> Any:
+        """The data sets that `value` names. What names none is a path."""
+        datasets = self.sections.datasets or {}
+        if isinstance(value, list):
+            return [self._looked_up(item) for item in value]
+        if not isinstance(value, str | int) or not datasets:
+            return value
+        if str(value) in datasets:
+            where = f"In {self.path}, data set {value!r}: "
+            return Source.of(datasets[str(value)], where, self.path.parent)
+        if not set(str(value)) & set("./\\*"):
+            raise OptionError(
+                f"{self.path} has no data set {value!r}. {suggestion(str(value), datasets)}"
+            )
+        return value
+
+
+def find_catalog(path: Path | None, job: str | None) -> Catalog:
+    """The one given; else the working folder's, unless only the built-in one has the job."""
+    if path or not Path(NAME).exists():
+        return open_catalog(path or BUILT_IN)
+    local, built_in = open_catalog(Path(NAME)), open_catalog(BUILT_IN)
+    return built_in if job not in local.names and job in built_in.names else local
+
+
+def open_catalog(path: Path) -> Catalog:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise LimitError(f"{path} is past the limit of {MAX_BYTES:,} bytes. Split the catalog.")
+        content = path.read_bytes()
+        _check_structure(content, path)
+        data = yaml.safe_load(content)
+    except OSError as error:
+        raise OptionError(f"The catalog {path} cannot be read: {error.strerror}.") from None
+    except (LimitError, OptionError):
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise OptionError(f"{path} is not valid YAML: {cause}") from None
+    if not isinstance(data, dict):
+        raise OptionError(f"{path} is not a catalog: it needs a section `jobs:`.")
+    return Catalog(path.absolute(), _Sections.of(data, f"In {path}: "))
+
+
+@dataclass
+class _Open:
+    """A mapping or list that has not ended yet."""
+
+    anchor: str | None
+    values_before: int
+    keys: set[str] | None
+    children: int = 0
+
+
+def _check_structure(content: bytes, path: Path) -> None:
+    """Refuse deep nesting, aliases that multiply, and repeated keys (YAML keeps the last)."""
+    stack: list[_Open] = []
+    sizes: dict[str | None, int] = {}
+    values = 0
+    for event in yaml.parse(content, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            ended = stack.pop()
+            sizes[ended.anchor] = values - ended.values_before
+        elif isinstance(event, yaml.NodeEvent):
+            if stack:
+                _note_child(stack[-1], event, path)
+            if isinstance(event, yaml.AliasEvent):
+                cyclic = any(parent.anchor == event.anchor for parent in stack)
+                values += MAX_VALUES if cyclic else sizes.get(event.anchor, 0)
+            if isinstance(event, yaml.CollectionStartEvent):
+                keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
+                stack.append(_Open(event.anchor, values, keys))
+            values += 1
+        if len(stack) > MAX_DEPTH or values > MAX_VALUES:
+            raise LimitError(
+                f"{path} is past the limits of {MAX_DEPTH} levels of nesting and {MAX_VALUES:,} "
+                "values, with aliases written out. Flatten or split the catalog."
+            )
+
+
+def _note_child(parent: _Open, event: Any, path: Path) -> None:
+    is_key = parent.children % 2 == 0 and isinstance(event, yaml.ScalarEvent)
+    parent.children += 1
+    if parent.keys is not None and is_key:
+        if event.value in parent.keys:
+            line = event.start_mark.line + 1
+            raise OptionError(
+                f"{path}, line {line}: the key {event.value!r} is repeated. Keep one."
+            )
+        parent.keys.add(event.value)
+
+
+def _takes_sources(annotation: Any) -> bool:
+    return annotation is Source or any(map(_takes_sources, typing.get_args(annotation)))

@@ -1,0 +1,117 @@
+"""Start, or connect to, the place where a job's dask graphs run."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import dask.config
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from xuncert.errors import OptionError, RunError
+from xuncert.jobs.specs.base import Cluster
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
+
+
+def is_distributed(cluster: Cluster) -> bool:
+    return bool(cluster.workers or cluster.memory_limit or cluster.scheduler or cluster.queue)
+
+
+def describe(cluster: Cluster) -> str:
+    if cluster.scheduler:
+        return f"the scheduler at {cluster.scheduler}"
+    if not is_distributed(cluster):
+        return f"{cluster.threads or CPU_COUNT} threads"
+    limit = f" of {cluster.memory_limit}" if cluster.memory_limit else ""
+    return f"{cluster.workers or 1} {cluster.queue or 'local'} worker(s){limit}"
+
+
+@contextlib.contextmanager
+def running_on(cluster: Cluster) -> Iterator[None]:
+    """Within the block, dask computes there. With nothing asked for, dask's default stands."""
+    if not is_distributed(cluster):
+        with dask.config.set({"num_workers": cluster.threads} if cluster.threads else {}):
+            yield
+        return
+    from distributed import KilledWorker
+
+    with contextlib.ExitStack() as stack:
+        client = _connect(cluster, stack)
+        try:
+            client.wait_for_workers(1, timeout=cluster.wait)
+        except TimeoutError:
+            raise RunError(
+                f"No worker came within {cluster.wait:g} s on {describe(cluster)}. Check that "
+                "workers can start, or raise `wait` in the catalog's cluster section."
+            ) from None
+        try:
+            yield
+        except KilledWorker as error:
+            raise RunError(
+                f"Workers kept dying on the task {error.task}, most likely out of memory. "
+                "Raise --memory-limit, or lower --threads."
+            ) from None
+
+
+def _connect(cluster: Cluster, stack: contextlib.ExitStack) -> Any:
+    from distributed import Client
+
+    if cluster.scheduler:
+        try:
+            return stack.enter_context(Client(cluster.scheduler, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise RunError(
+                f"No dask scheduler answers at {cluster.scheduler}: {error}. Give its address as "
+                "it prints it, such as tcp://10.0.0.1:8786."
+            ) from None
+    try:
+        parse_bytes(cluster.memory_limit or "1")
+    except ValueError:
+        raise OptionError(f"memory_limit is a size such as 4GB: {cluster.memory_limit!r}") from None
+    started = stack.enter_context(_batch(cluster) if cluster.queue else _local(cluster))
+    return stack.enter_context(Client(started))
+
+
+def _local(cluster: Cluster) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=cluster.workers or 1,
+        threads_per_worker=cluster.threads or 1,
+        memory_limit=cluster.memory_limit or "auto",
+        host=_LOOPBACK,
+        # Status pages are served even with no dashboard, and on every interface unless told.
+        dashboard_address=f"{_LOOPBACK}:0",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        dashboard=False,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _batch(cluster: Cluster) -> Any:
+    """One batch job per worker."""
+    try:
+        import dask_jobqueue
+    except ImportError:
+        raise RunError(
+            "A batch queue needs the extra `cluster`. Install it with: pip install dask-jobqueue"
+        ) from None
+    kind = dask_jobqueue.SLURMCluster if cluster.queue == "slurm" else dask_jobqueue.PBSCluster
+    if not shutil.which(submit := kind.job_cls.submit_command):
+        raise RunError(f"`{submit}` is not on the PATH. Run this job on the cluster's login node.")
+    defaults = {
+        "n_workers": cluster.workers or 1,
+        "cores": cluster.threads or 1,
+        "processes": 1,
+        "memory": cluster.memory_limit,
+        "scheduler_options": {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+    }
+    try:
+        return kind(**defaults | cluster.queue_options)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise RunError(f"The {cluster.queue} workers could not be submitted: {error}") from None

@@ -1,0 +1,98 @@
+"""The job `fit`: a calibration, with the held-out evidence for it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert import blocks
+from xuncert.calibration import stored
+from xuncert.calibration.applying import with_forecast
+from xuncert.calibration.calls import history_of
+from xuncert.calibration.fitting import fit_history
+from xuncert.calibration.history import History
+from xuncert.calibration.holdout import hold_out
+from xuncert.calibration.options import FitOptions
+from xuncert.cube.levels import interval_of, levels_of
+from xuncert.errors import CalibrationError, InputError, TooFewCasesError
+from xuncert.io.read import input_files
+from xuncert.io.write import to_netcdf
+from xuncert.jobs.evidence import with_evidence
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.sources import fits_in_memory, loaded_if_small, open_source, summary_of
+from xuncert.jobs.specs.calibration import FitJob, FitSettings
+from xuncert.jobs.summary import add_calibration
+from xuncert.jobs.workspace import Workspace
+
+
+class Fit(NamedTuple):
+    """A calibration whose evidence may still be lazy, its history, and that history held out."""
+
+    calibration: xr.Dataset
+    history: History
+    held_out: xr.DataArray | None
+
+
+def describe(job: FitJob) -> Outcome:
+    return Outcome({"History": summary_of(job.history, open_source(job.history))})
+
+
+def run(job: FitJob, work: Workspace) -> Outcome:
+    path = work.path("calibration.nc")
+    history = open_source(job.history)
+    work.stage("calibration", lambda: to_netcdf(fitted(history, job).calibration, path))
+    outcome = Outcome({"History": summary_of(job.history, history)})
+    with open_calibration(path) as calibration:
+        add_calibration(outcome, calibration)
+    return outcome
+
+
+def fit_options(settings: FitSettings) -> FitOptions:
+    options = settings.fit_options()
+    if settings.predictor:
+        from xuncert.io.covariates import open_covariates
+
+        options["predictors"] = open_covariates(settings.predictor)
+    return FitOptions.of(**options)
+
+
+def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
+    """Fit on the whole history and on each fold, in shared passes."""
+    if "forecast" in ds:
+        interval_of(levels_of(ds), settings.interval)
+    options = fit_options(settings)
+    history = history_of(ds := loaded_if_small(ds), options)
+    try:
+        held_out, calibration = blocks.run(
+            hold_out(history, options, settings.folds, fit_whole=True)
+        )
+    except TooFewCasesError as error:  # if the whole history is too short as well, this raises
+        calibration = blocks.run(fit_history(history, options))
+        return Fit(calibration.assign_attrs(heldout_missing=str(error)), history, None)
+    assert calibration is not None
+    pair = ds, with_forecast(ds, held_out, keep_original=False)
+    if history.observed_inits == 1 and "init" in ds.dims:
+        observed = np.flatnonzero(history.known.any("step"))
+        pair = pair[0].isel(init=observed), pair[1].isel(init=observed)
+    calibration = with_evidence(calibration, *pair, settings.interval, settings.window)
+    return Fit(calibration, history, held_out)
+
+
+def open_calibration(path: Path) -> xr.Dataset:
+    """A saved calibration, with its fields left on disk if they are large."""
+    (file,) = input_files(path)
+    try:
+        calibration = xr.open_dataset(file, engine="netcdf4", decode_coords="all")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not a NetCDF file that can be read: {error}") from None
+    try:
+        calibration = stored.opened(calibration)
+    except CalibrationError as error:
+        raise CalibrationError(f"{path}: {error}") from None
+    if fits_in_memory(calibration):
+        with calibration:
+            return calibration.load()
+    return calibration.chunk(
+        {"step": 1} | {d: "auto" for d in ("y", "site") if d in calibration.dims}
+    )

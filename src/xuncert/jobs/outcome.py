@@ -1,0 +1,21 @@
+"""What a job has to tell its user."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Outcome:
+    """All plain text, so that a terminal and a log can show it alike.
+
+    Attributes:
+        facts: What was read and done, by a short label.
+        tables: By title: a row of headings, then the rows.
+        notes: Sentences that qualify the result.
+        files: What was written.
+    """
+
+    facts: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, list[list[str]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)

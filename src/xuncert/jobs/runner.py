@@ -1,0 +1,34 @@
+"""Run any kind of job: on its cluster, into its folder, resuming where it can."""
+
+import contextlib
+import importlib
+from pathlib import Path
+
+from xuncert.io.read import input_files
+from xuncert.jobs import cluster
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.specs.base import Job
+from xuncert.jobs.workspace import Progress, Workspace, held
+
+
+def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) -> Outcome:
+    """Do the job. `out` is a folder, or a NetCDF file for a job that writes only one."""
+    inputs = [file for path in job.paths() for file in input_files(path)]
+    module = importlib.import_module(f"xuncert.jobs.{job.module}")
+    place = (
+        contextlib.nullcontext(Workspace(out.parent, inputs, progress, only=out.name))
+        if job.writes_one_file and not out.is_dir() and out.suffix
+        else held(out, inputs, progress, job.module, job.settings())
+    )
+    with place as work, cluster.running_on(job.cluster):
+        outcome: Outcome = module.run(job, work)
+    outcome.notes += work.notes
+    outcome.files = work.files
+    return outcome
+
+
+def describe_job(job: Job, out: Path) -> Outcome:
+    """What the job would read, do and write. No values are read, and nothing is started."""
+    outcome: Outcome = importlib.import_module(f"xuncert.jobs.{job.module}").describe(job)
+    outcome.facts |= {"Runs on": cluster.describe(job.cluster), "Writes to": str(out)}
+    return outcome

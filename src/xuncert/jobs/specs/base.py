@@ -1,0 +1,183 @@
+"""What the descriptions of all jobs are made of.
+
+Each field's name is a catalog key and, with dashes, a command-line option. So each has a
+description, and takes its command-line text as well as its YAML value.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from xuncert.cube.hints import Hints, suggestion
+from xuncert.errors import OptionError
+
+T = TypeVar("T")
+
+
+def _absolute(path: Path, info: ValidationInfo) -> Path:
+    """Workers have another working folder, and a catalog's paths start from its own."""
+    return (Path((info.context or {}).get("folder", "")) / path.expanduser()).absolute()
+
+
+def _one_or_many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def split_commas(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.strip("[]() ").split(",")]
+
+
+def none_if_said(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() in ("", "none", "null") else value
+
+
+def _number_not_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it takes a number")
+    return value
+
+
+File = Annotated[Path, AfterValidator(_absolute)]
+Many = Annotated[list[T], BeforeValidator(_one_or_many)]
+"""One value or several; on the command line, the option is repeated."""
+Number = Annotated[FiniteFloat, BeforeValidator(_number_not_flag)]
+Pair = Annotated[tuple[T, T], BeforeValidator(split_commas)]
+Bounds = Annotated[
+    Pair[Annotated[float | None, BeforeValidator(none_if_said)]] | None,
+    BeforeValidator(none_if_said),
+]
+
+
+def option(description: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class Spec(BaseModel):
+    """A frozen model that answers a misspelt key with a suggestion."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(
+                    f"there is no key {key!r}. {suggestion(str(key), cls.model_fields)}"
+                )
+        return data
+
+    @classmethod
+    def of(cls, data: Any, where: str = "", folder: Path | None = None) -> Self:
+        """Validate `data`, whose relative paths start from `folder`."""
+        try:
+            return cls.model_validate(data, context={"folder": folder or Path()})
+        except ValidationError as error:
+            raise OptionError(where + _in_words(error)) from None
+
+
+def _in_words(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    keys = [key for key in fault["loc"] if isinstance(key, str) and key.isidentifier()]
+    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if fault["type"] == "missing":
+        reason = "too few values" if isinstance(fault["loc"][-1], int) else "this is required"
+    elif not isinstance(fault["input"], Mapping):
+        reason += f", but got {fault['input']!r:.80}"
+    return f"{'.'.join(keys)}{': ' if keys else ''}{reason}{'' if reason.endswith('?') else '.'}"
+
+
+class Source(Spec):
+    """A data set: where it is, how to read it, and whose it is."""
+
+    path: Many[File] = []
+    observed: Many[File] = []
+    example: Literal["demo", "sst"] | None = None
+    hints: Hints = Field(default_factory=Hints)
+    description: str = ""
+    licence: str = ""
+    credit: str = ""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _gather_hints(cls, data: Any, handler: Any) -> Any:
+        """A bare path is a data set, and hints stand beside the other keys."""
+        if isinstance(data, str | Path | list):
+            data = {"path": data}
+        if isinstance(data, Mapping):
+            own = {key: value for key, value in data.items() if key not in Hints.model_fields}
+            for key in own:
+                if key not in cls.model_fields or key == "hints":
+                    known = [*cls.model_fields.keys() - {"hints"}, *Hints.model_fields]
+                    raise ValueError(f"there is no key {key!r}. {suggestion(str(key), known)}")
+            data = own | {"hints": Hints(**{key: data[key] for key in data.keys() - own})}
+        source = handler(data)
+        if bool(source.path) == bool(source.example):
+            raise ValueError("a data set needs a path")
+        return source
+
+    @property
+    def name(self) -> str:
+        return self.example or self.path[0].name
+
+
+class Cluster(Spec):
+    """Where a job runs. With nothing set, on this machine's threads."""
+
+    workers: int | None = option("Run on a local cluster of this many processes.", ge=1, le=10_000)
+    threads: int | None = option("Threads in all, or per worker on a cluster.", ge=1, le=1024)
+    memory_limit: str | None = option("Memory per worker, as in 4GB.", coerce_numbers_to_str=True)
+    scheduler: str | None = option("Run on the dask scheduler at this address.")
+    queue: Literal["slurm", "pbs"] | None = None
+    queue_options: dict[str, Any] = {}
+    wait: float = Field(default=3600, gt=0)
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.scheduler and (self.workers or self.threads or self.memory_limit or self.queue):
+            raise ValueError("a running scheduler has its own workers. Give scheduler alone")
+        if self.queue and not self.memory_limit:
+            raise ValueError("a batch queue needs memory_limit, as in 8GB")
+        return self
+
+
+class Job(Spec):
+    """What every kind of job has. `module` names the module in `xuncert.jobs` that runs it."""
+
+    module: ClassVar[str]
+    writes_one_file: ClassVar[bool] = False
+
+    description: str = ""
+    cluster: Cluster = Field(default_factory=Cluster)
+
+    def paths(self) -> list[Path]:
+        """Every path that the job reads."""
+        return list(_paths_in(self))
+
+    def settings(self) -> dict[str, Any]:
+        """All that the results depend on, beside the files' content."""
+        return self.model_dump(mode="json", exclude={"description", "cluster"}, warnings=False)
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, BaseModel | Mapping):
+        yield from _paths_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths_in(item)

@@ -1,0 +1,34 @@
+"""How uncertain the forecast says it is."""
+
+from functools import partial
+
+import xarray as xr
+
+from xuncert.blocks import map_cases
+from xuncert.cube.dims import quantiles_of
+from xuncert.cube.distribution import CORE, distribution_of
+from xuncert.products.labels import labelled, subject_of, units_attr
+from xuncert.stats.distribution import Shape
+from xuncert.stats.jit import Array, kernel
+from xuncert.stats.rows import tidy
+from xuncert.stats.spread import powers_of, standard_deviation
+
+
+def predictive_sd(ds: xr.Dataset) -> xr.DataArray:
+    """The standard deviation of each case's interpolated distribution."""
+    forecast = quantiles_of(ds, "predictive_sd()")
+    shape, tails = distribution_of(forecast)
+    fill = partial(_predictive_sd, shape)
+    result = map_cases(fill, forecast, tails, dtype=forecast.dtype, core=CORE)
+    long_name = f"standard deviation of the forecast of {subject_of(forecast)}"
+    return labelled(result, "predictive_sd", long_name, **units_attr(forecast))
+
+
+def _predictive_sd(shape: Shape, q: Array, tails: Array, out: Array) -> None:
+    _deviations(tidy(q), shape, powers_of(shape.z), tails, out)
+
+
+@kernel
+def _deviations(q: Array, shape: Shape, powers: Array, tails: Array, out: Array) -> None:
+    for i in range(len(q)):
+        out[i] = standard_deviation(q, i, shape, powers, tails)

@@ -1,0 +1,32 @@
+"""Weights on cases, such as cell areas or population."""
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.align import align_to
+from xuncert.errors import InputError, OptionError
+from xuncert.stats.jit import Array
+
+
+def weights_for(cases: xr.DataArray, weights: xr.DataArray | None) -> xr.DataArray:
+    """float64 weights on the coordinates of `cases`; a single 1 if there are none."""
+    if weights is None:
+        return xr.DataArray(1.0)
+    if not isinstance(weights, xr.DataArray):
+        raise OptionError(
+            f"weights= takes a DataArray with dims among {list(cases.dims)}, such as "
+            f"np.cos(np.radians(ds.y)), but got a {type(weights).__name__}."
+        )
+    aligned = align_to(weights, cases, "weights")
+    if extra := [dim for dim in aligned.dims if dim not in cases.dims]:
+        raise OptionError(f"weights= has the dims {extra}, which the cases lack. Select one entry.")
+    return aligned.astype(np.float64, copy=False)
+
+
+def refuse_bad_weights(count: Array | float) -> None:
+    """Raise if a pass met weights that are missing, infinite or negative where there is data."""
+    if np.any(count):
+        raise InputError(
+            "weights= is NaN, infinite or negative at cases that have data. "
+            "To leave those cases out, give them a weight of 0: weights.fillna(0)."
+        )
