@@ -53,7 +53,7 @@ def _map_block(
     threads: int = 1,
 ) -> Array:
     shape = pieces.loop_shape(arrays, ndim)
-    out = np.empty(shape + out_core, dtype)
+    out: Any = np.empty(shape + out_core, dtype)
 
     def fill_piece(piece: Piece) -> None:
         flat = (math.prod(pieces.extents(piece)),)

@@ -29,7 +29,9 @@ def fit_history(history: History, options: FitOptions) -> Plan[xr.Dataset]:
         bounds = Bounds()
         fitted = yield from METHODS[name].fit(history, options, bounds)
     record = seen.record(history)
-    calibration = fitted.parameters.assign({**census.variables.variables, **record.variables})
+    calibration: xr.Dataset = fitted.parameters.assign(
+        {**census.variables.variables, **record.variables}
+    )
     return calibration.assign_coords(
         step=history.source["step"].variable, quantile=forecast["quantile"].variable
     ).assign_attrs(

@@ -130,7 +130,7 @@ def _fit_if_enough(history: History, options: FitOptions) -> Plan[xr.Dataset | N
 def _along_init(ds: xr.Dataset, parts: list[_Part], options: FitOptions) -> xr.DataArray:
     """Each run of inits calibrated by its part, joined without a second copy of the cube."""
     raw = ds["forecast"]
-    data = [] if is_lazy(raw) else np.empty(raw.shape, raw.dtype)
+    data: Any = [] if is_lazy(raw) else np.empty(raw.shape, raw.dtype)
     runs = []
     for inits, run in _runs(ds, parts, options):
         if isinstance(data, list):

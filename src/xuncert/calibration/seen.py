@@ -46,7 +46,7 @@ def evaluation(ds: xr.Dataset, calibration: xr.Dataset) -> xr.Variable:
             label = IN_SAMPLE if _overlaps(ds, calibration) else HELD_OUT_IN_SPACE
             return xr.Variable(seen.dims, np.where(seen.values, label, TRANSFERRED))
     if not {"forecast", "observed"} <= set(ds) or "seen_fingerprint" not in calibration:
-        return xr.Variable((), TRANSFERRED).set_dims(inits)
+        return xr.Variable(tuple(inits), np.full(tuple(inits.values()), TRANSFERRED))
     table = calibration["seen_fingerprint"].transpose("step", "bucket").values
     steps = xr.DataArray(np.arange(len(table), dtype=np.int32), dims="step")
     reduction = Reduction(partial(_compare, np.array(table)), np.add, _verdict, 1, "U11")
@@ -101,8 +101,8 @@ def fingerprint(first: float, last: float, observed: float) -> tuple[int, float]
     A forecast with no spread, such as a dry day, recurs in any history and gets none.
     """
     word = np.uint64(0)
-    for value in (np.float32(first), np.float32(last), np.float32(observed)):
-        word = (word ^ np.uint64(np.float32(value).view(np.uint32))) * np.uint64(0x9E3779B97F4A7C15)
+    for part in (np.float32(first), np.float32(last), np.float32(observed)):
+        word = (word ^ np.uint64(np.float32(part).view(np.uint32))) * np.uint64(0x9E3779B97F4A7C15)
         word ^= word >> np.uint64(29)
     value = float(np.int64(word >> np.uint64(12)))
     return int(np.int64(word & np.uint64(BUCKETS - 1))), value if first < last else np.inf

@@ -46,8 +46,8 @@ def calibrate(
 ) -> None:
     """Calibrate a forecast, and write it with its risk maps and held-out scores.
 
-    Each option on how to read the files applies to the history too. To give the history another
-    value, put `history-` before the name, as in --history-variable.
+    Each option on how to read the files applies to the history too.
+    To give the history another value, write it as in --history-variable.
     """
     if not history and (history_observed or history_hints):
         raise OptionError("A --history-... option was given, but no --history. Add that file.")

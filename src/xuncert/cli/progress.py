@@ -17,7 +17,9 @@ _LOG_SECONDS, _BAR_SECONDS = 30.0, 0.2
 class _Passes(Callback):
     """Counts dask's passes and the tasks of the present one. A cluster reports neither here."""
 
-    count = done = total = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.count = self.done = self.total = 0
 
     def _start_state(self, graph: Any, state: dict[str, Any]) -> None:
         self.count, self.done = self.count + 1, 0

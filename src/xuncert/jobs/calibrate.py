@@ -132,6 +132,10 @@ def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
         result = result.isel(init=time_order(result["init"])[-1])
     wanted = ["exceedance", "probability", "forecast", *ERROR_MAPS]
     maps = loaded_if_small(result[[name for name in wanted if name in result]])
+    if "exceedance" in maps and "threshold" not in maps.dims:  # or it would label every map
+        maps = maps.drop_vars("threshold").assign(
+            exceedance=maps["exceedance"].expand_dims("threshold")
+        )
     if "forecast" in maps:
         maps["predictive_sd"] = predictive_sd(maps)
     maps.encoding["source"] = source.encoding.get("source")

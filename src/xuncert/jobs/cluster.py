@@ -96,12 +96,12 @@ def _local(cluster: Cluster) -> Any:
 def _batch(cluster: Cluster) -> Any:
     """One batch job per worker."""
     try:
-        import dask_jobqueue
+        from dask_jobqueue import pbs, slurm
     except ImportError:
         raise RunError(
             "A batch queue needs the extra `cluster`. Install it with: pip install dask-jobqueue"
         ) from None
-    kind = dask_jobqueue.SLURMCluster if cluster.queue == "slurm" else dask_jobqueue.PBSCluster
+    kind: Any = slurm.SLURMCluster if cluster.queue == "slurm" else pbs.PBSCluster
     if not shutil.which(submit := kind.job_cls.submit_command):
         raise RunError(f"`{submit}` is not on the PATH. Run this job on the cluster's login node.")
     defaults = {

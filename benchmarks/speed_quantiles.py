@@ -1,0 +1,129 @@
+"""`scale`, `conformal`, the maps and the quantile scores."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import peer_geoprior
+import scoringrules
+import xarray as xr
+from crepes import ConformalPredictiveSystem
+from harness import LEVELS, Comparison, Peer, cube, through_accessor
+from mapie.regression import ConformalizedQuantileRegressor
+from scipy.special import ndtr, ndtri
+from sklearn.base import BaseEstimator, RegressorMixin
+
+THRESHOLD = 22.0
+
+
+def comparisons(cell_steps: int) -> Iterator[Comparison]:
+    ds = cube(cell_steps)
+    q, y = ds["forecast"].values, ds["observed"].values
+
+    def comparison(operation, call, peers):
+        return Comparison(operation, through_accessor(ds, call), peers, q)
+
+    yield comparison(
+        "`scale`, fit and apply",
+        lambda d: d.uncert.calibrate(method="scale"),
+        {
+            "GeoPrior": Peer(peer_geoprior.calibration_of(ds), 30),
+            "NumPy": Peer(partial(numpy_scale, q, y), 4),
+        },
+    )
+    yield comparison(
+        "`conformal`, all levels",
+        lambda d: d.uncert.calibrate(method="conformal"),
+        {
+            "MAPIE": Peer(partial(mapie_levels, q, y), 5),
+            "crepes": Peer(partial(crepes_levels, q, y), 5),
+        },
+    )
+    yield comparison(
+        "`exceedance`",
+        lambda d: d.uncert.exceedance(THRESHOLD),
+        {"NumPy and SciPy": Peer(partial(numpy_exceedance, q), 4)},
+    )
+    yield comparison(
+        "all quantile `scores`",
+        lambda d: d.uncert.scores(),
+        {"scoringrules": Peer(partial(scoringrules_scores, q, y))},
+    )
+    yield comparison("`at_levels`", lambda d: d.uncert.at_levels([0.05, 0.25, 0.75, 0.95]), {})
+    yield comparison("`predictive_sd`", lambda d: d.uncert.predictive_sd(), {})
+    yield comparison(
+        "`residual_sd`, one init",
+        lambda d: d.uncert.residual_sd(),
+        {"xarray": Peer(partial(xarray_window_sd, ds))},
+    )
+    hindcast = cube(cell_steps, inits=10)
+    yield Comparison(
+        "`residual_sd`, ten inits",
+        through_accessor(hindcast, lambda d: d.uncert.residual_sd()),
+        {"xarray": Peer(lambda: residuals(hindcast).std("init", ddof=1))},
+        hindcast["forecast"].values,
+    )
+
+
+def numpy_scale(q: np.ndarray, y: np.ndarray) -> np.ndarray:
+    median = q[..., 4]
+    needed = (y - median) / (np.where(y > median, q[..., -1], q[..., 0]) - median)
+    factor = np.nanquantile(needed.reshape(len(q), -1), 0.8, axis=1, method="higher")
+    return median[..., None] + factor[:, None, None, None] * (q - median[..., None])
+
+
+def numpy_exceedance(q: np.ndarray) -> np.ndarray:
+    z = ndtri(LEVELS).astype(q.dtype)
+    segment = ((q <= THRESHOLD).sum(-1, keepdims=True) - 1).clip(0, len(z) - 2)
+    start, end = (np.take_along_axis(q, segment + k, -1) for k in (0, 1))
+    return ndtr(-(z[segment] + (THRESHOLD - start) / (end - start) * np.diff(z)[segment]))
+
+
+class Column(RegressorMixin, BaseEstimator):
+    """A fitted model that predicts one column of its input, as MAPIE needs of a forecast."""
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def fit(self, rows: np.ndarray, y: np.ndarray) -> "Column":
+        return self
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, self.index]
+
+
+def mapie_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
+    results = []
+    for rows, outcomes in zip(q.reshape(len(q), -1, 9), y.reshape(len(q), -1), strict=True):
+        for low in range(4):
+            models = [Column(low), Column(8 - low), Column(4)]
+            level = 1 - 2 * float(LEVELS[low])
+            mapie = ConformalizedQuantileRegressor(models, confidence_level=level, prefit=True)
+            results.append(mapie.conformalize(rows, outcomes).predict_interval(rows))
+    return results
+
+
+def crepes_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
+    results = []
+    for median, outcomes in zip(q[..., 4].reshape(len(q), -1), y.reshape(len(q), -1), strict=True):
+        system = ConformalPredictiveSystem().fit(outcomes - median)
+        results.append(system.predict(median, higher_percentiles=list(100 * LEVELS)))
+    return results
+
+
+def scoringrules_scores(q: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    crps = scoringrules.crps_quantile(y, q, LEVELS, backend="numba")
+    pairs = q[..., 4], q[..., :4], q[..., :4:-1], 2 * LEVELS[:4]
+    wis = scoringrules.weighted_interval_score(y, *pairs, backend="numba")
+    return crps.mean((1, 2)), wis.mean((1, 2))
+
+
+def residuals(ds: xr.Dataset) -> xr.DataArray:
+    return ds["observed"] - ds["forecast"].sel(quantile=0.5)
+
+
+def xarray_window_sd(ds: xr.Dataset) -> xr.DataArray:
+    return residuals(ds).rolling(y=5, x=5, center=True, min_periods=2).std(ddof=1)
