@@ -1,0 +1,249 @@
+"""The one place of alignment: put an array on a forecast's cells, or say why that cannot be done.
+
+Nothing is dropped from the forecast, and nothing is interpolated.
+"""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.crs import DEGREES, crs_of, crs_text, same_crs, with_crs
+from xuncert.cube.grid import is_geographic, map_axis, site_positions
+from xuncert.cube.intake.axes import named_axes
+from xuncert.cube.matching import (
+    centre_positions,
+    label_positions,
+    nearest_centres,
+    point_positions,
+    rounding_of,
+    spacing_of,
+)
+from xuncert.cube.times import kind_of, labels_text
+from xuncert.errors import GridMismatchError
+from xuncert.stats.jit import Array
+
+Labelled = xr.DataArray | xr.Dataset
+T = TypeVar("T", xr.DataArray, xr.Dataset)
+
+_REGRID_FIRST = "Regrid it first, for example with rioxarray's reproject_match()."
+
+
+def align_to(
+    other: T,
+    like: Labelled,
+    what: str,
+    *,
+    subset: bool = False,
+    partial: Collection[str] = (),
+    fix: str = _REGRID_FIRST,
+) -> T:
+    """`other` on `like`'s labels, along whichever of init, step, y, x and site both have.
+
+    Matches labels that differ by float32 rounding, by their order or by the convention for
+    longitudes, and cuts `other` down where it is the larger. Lazy, and a view where slices do.
+
+    Args:
+        other: It may have other names for its axes, such as `lat` and `lon`.
+        like: In the data model.
+        what: The name of `other` in an error.
+        subset: Whether `like` may be any choice of `other`'s cells, such as every second one.
+            Otherwise a finer `other` is another grid, even where some centres coincide.
+        partial: Dims along which `other` may lack some of the labels, which then hold NaN.
+        fix: The sentence that ends an error about the grid.
+
+    Raises:
+        GridMismatchError: If `other` lacks some of `like`'s cells, steps or inits.
+    """
+    other = _in_model_names(other)
+    try:
+        _check_same_map(other, like)
+        if "site" in like.dims and {"y", "x"} <= set(other.dims):
+            other = _at_sites(other, like)
+        for dim in ("init", "step", "y", "x", "site"):
+            if dim in other.dims and (dim in like.dims or _is_scalar(like, dim)):
+                if dim in ("init", "step"):
+                    positions = _time_positions(other, like, dim, what, dim in partial)
+                elif dim == "site":
+                    positions = _site_positions(other, like, dim in partial)
+                else:
+                    positions = _cell_positions(other, like, dim, subset)
+                other = _relabelled(taken(other, dim, positions), like, dim)
+    except _OffGridError as error:
+        raise GridMismatchError(f"{what} is not on the forecast's {error}. {fix}") from None
+    shared = [name for name in ("x", "y", "spatial_ref") if name in like.coords]
+    fitting = [name for name in shared if name in other.coords and name not in other.dims]
+    return other.assign_coords(
+        {name: like[name].variable for name in fitting if like[name].dims == other[name].dims}
+    )
+
+
+def taken(obj: T, dim: str, positions: Array) -> T:
+    """`obj` at those positions along `dim`, and NaN at -1. A view where they are evenly spaced."""
+    found = positions >= 0
+    if not found.all():
+        filled = np.maximum.accumulate(np.where(found, np.arange(len(found)), found.argmax()))
+        return taken(obj, dim, positions[filled].clip(0)).where(xr.DataArray(found, dims=dim))
+    stride = int(positions[1] - positions[0]) if len(positions) > 1 else 1
+    if not stride or not len(positions) or (np.diff(positions) != stride).any():
+        return obj.isel({dim: positions})
+    if stride == 1 and len(positions) == obj.sizes[dim]:
+        return obj
+    stop = int(positions[-1]) + stride
+    return obj.isel({dim: slice(int(positions[0]), stop if stop >= 0 else None, stride)})
+
+
+def extent_text(obj: Labelled, dim: str) -> str:
+    """An axis of a grid in words, as in `0.25° from -10 to 30 (161 cells)`."""
+    axis, unit = map_axis(obj, dim), "°" if is_geographic(obj) else ""
+    first, last, count = axis.centres[0], axis.centres[-1], len(axis.centres)
+    if count == 1:
+        return f"{first:.9g}{unit} (1 cell)"
+    spacing = f"{axis.spacing:.6g}{unit}" if axis.is_regular else "uneven"
+    return f"{spacing} from {first:.9g} to {last:.9g} ({count} cells)"
+
+
+class _OffGridError(Exception):
+    """Its text follows "is not on the forecast's"."""
+
+
+def _in_model_names(other: T) -> T:
+    ds = other if isinstance(other, xr.Dataset) else other.to_dataset(name="values ")
+    if not ds.data_vars:
+        return other
+    main = max(ds.data_vars, key=lambda name: ds.variables[name].ndim)
+    ds = with_crs(named_axes(ds, main, None), main, None)
+    if ds.sizes.get("band") == 1:
+        ds = ds.isel(band=0, drop=True)
+    return ds if isinstance(other, xr.Dataset) else ds[main].rename(other.name)
+
+
+def _is_scalar(obj: Labelled, name: str) -> bool:
+    return name in obj.coords and not obj[name].ndim
+
+
+def _check_same_map(other: Labelled, like: Labelled) -> None:
+    if "site" in other.dims and "site" not in like.dims and {"y", "x"} <= set(like.dims):
+        raise _OffGridError(f"grid: it is at {other.sizes['site']} sites")
+    if not {"y", "x", "site"} & set(other.dims):
+        return
+    ours, theirs = crs_of(like), crs_of(other)
+    if ours and theirs and not same_crs(ours, theirs, like):
+        raise _OffGridError(
+            f"grid: its CRS is {crs_text(theirs)}, but the forecast's is {crs_text(ours)}"
+        )
+    if "x" in like.dims and "x" not in like.coords:
+        _check_same_curvilinear(other, like)
+
+
+def _check_same_curvilinear(other: Labelled, like: Labelled) -> None:
+    for name, ours in like.coords.items():
+        theirs = other.coords.get(name)
+        if theirs is None or ours.dtype.kind != "f" or set(ours.dims) != {"y", "x"}:
+            continue
+        if theirs.sizes == ours.sizes and (abs(theirs.variable - ours.variable) > 1e-4).any():
+            raise _OffGridError(f"grid: their 2-D coordinates {name!r} differ")
+
+
+def _at_sites(grid: T, like: Labelled) -> T:
+    """The cells whose centres are the sites."""
+    if not all(name in obj.coords for name in "xy" for obj in (grid, like)):
+        raise _OffGridError("sites: it is a grid, and there are no coordinates to match them by")
+    periodic = is_geographic(like) or is_geographic(grid)
+    cells: dict[str, Any] = {}
+    for dim in "xy":
+        centres, which = np.unique(like[dim].values, return_inverse=True)
+        positions = centre_positions(centres, grid[dim].values, periodic and dim == "x")[which]
+        if (positions < 0).any():
+            raise _OffGridError(
+                f"sites: it is a grid whose {dim} is {extent_text(grid, dim)}, and the sites are "
+                "not at its centres"
+            )
+        cells[dim] = xr.Variable("site", positions)
+    return grid.isel(cells).assign_coords({name: like[name].variable for name in "xy"})
+
+
+def _relabelled(result: T, like: Labelled, dim: str) -> T:
+    if dim not in like.coords:
+        return result.drop_vars(dim, errors="ignore")
+    labels = like[dim].variable
+    return (result if labels.ndim else result.isel({dim: 0})).assign_coords({dim: labels})
+
+
+def _in_order(other: Labelled, like: Labelled, dim: str) -> Array | None:
+    """Without labels to go by, only equal sizes match."""
+    return np.arange(other.sizes[dim]) if other.sizes[dim] == like.sizes.get(dim, 1) else None
+
+
+def _time_positions(other: Labelled, like: Labelled, dim: str, what: str, partial: bool) -> Array:
+    if dim not in other.coords or dim not in like.coords:
+        if (in_order := _in_order(other, like, dim)) is not None:
+            return in_order
+        raise GridMismatchError(
+            f"{what} has {other.sizes[dim]} {dim}s, but the forecast has {like.sizes.get(dim, 1)}, "
+            f"and there are no labels to match them by. Give both a `{dim}` coordinate."
+        )
+    ours, theirs = like[dim].variable, other[dim].variable
+    positions = label_positions(ours, theirs)
+    if positions is not None and (any if partial else all)(positions >= 0):
+        return positions
+    fix = "Pass steps= to relabel steps, or step_unit= to say what numbered steps count."
+    raise GridMismatchError(
+        f"{what} has the {dim}s {labels_text(theirs.values)} ({kind_of(theirs.values)}), but the "
+        f"forecast has {labels_text(ours.values)} ({kind_of(ours.values)}). "
+        + (fix if dim == "step" else "Select the inits that both have.")
+    )
+
+
+def _cell_positions(other: Labelled, like: Labelled, dim: str, subset: bool) -> Array:
+    if dim not in other.coords or dim not in like.coords:
+        if (in_order := _in_order(other, like, dim)) is not None:
+            return in_order
+        raise _OffGridError(
+            f"grid: {dim} has {other.sizes[dim]} cells, but the forecast's has "
+            f"{like.sizes.get(dim, 1)}, and there are no coordinates to match them by"
+        )
+    wanted, held = np.ravel(like[dim].values), other[dim].values
+    if np.array_equal(wanted, held):
+        return np.arange(len(held))
+    periodic = dim == "x" and (is_geographic(like) or is_geographic(other))
+    positions = centre_positions(wanted, held, periodic)
+    finer = spacing_of(held) < 0.75 * spacing_of(wanted) < np.inf
+    if (positions >= 0).all() and (subset or not finer):
+        return positions
+    offset = nearest_centres(wanted, held, periodic)[1].min()
+    flat = like.expand_dims(dim) if dim not in like.dims else like
+    raise _OffGridError(
+        f"grid: {dim} is {extent_text(other, dim)}, but the forecast's is {extent_text(flat, dim)}"
+        + (f", an offset of {offset:.6g}" if (positions < 0).all() else "")
+    )
+
+
+def _site_positions(other: Labelled, like: Labelled, partial: bool) -> Array:
+    """By name where both have names that agree, else by place, else by number."""
+    labels = [obj["site"].variable for obj in (like, other) if "site" in obj.coords]
+    by_label = label_positions(*labels) if len(labels) == 2 else None
+    by_name = by_label is not None and kind_of(labels[0].values) == "names" and by_label.max() >= 0
+    if not by_name and all(name in obj.coords for name in "xy" for obj in (like, other)):
+        positions: Array | None = _positions_by_place(other, like)
+    else:
+        positions = _in_order(other, like, "site") if len(labels) < 2 else by_label
+    if positions is not None and (any if partial else all)(positions >= 0):
+        return positions
+    count = like.sizes.get("site", 1)
+    lacking = "cannot be matched with" if positions is None else f"lack {sum(positions < 0)} of"
+    raise _OffGridError(f"sites: its {other.sizes['site']} sites {lacking} the forecast's {count}")
+
+
+def _positions_by_place(other: Labelled, like: Labelled) -> Array:
+    if all(np.array_equal(other[n].values, like[n].values, equal_nan=True) for n in "xy"):
+        return np.arange(other.sizes["site"])
+    degrees = DEGREES["x"] if is_geographic(like) or is_geographic(other) else {}
+    ours, theirs = (
+        site_positions(
+            xr.Dataset(coords={n: ("site", np.ravel(obj[n].values), degrees) for n in ("x", "y")})
+        )
+        for obj in (like, other)
+    )
+    return point_positions(ours, theirs, 4 * rounding_of(ours))

@@ -1,0 +1,180 @@
+"""The CRS: finding it, carrying it as `spatial_ref`, and telling whether two are the same."""
+
+import functools
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.errors import InputError, OptionError
+
+if TYPE_CHECKING:
+    import pyproj
+
+DEGREES = {
+    "x": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+    "y": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+}
+_WKT_ATTRS = ("crs_wkt", "spatial_ref")
+_CRS_ATTRS = (*_WKT_ATTRS, "grid_mapping_name", "epsg_code", "proj4", "esri_pe_string")
+
+
+def crs_of(obj: xr.Dataset | xr.DataArray) -> "pyproj.CRS | None":
+    """The CRS of an object in the data model."""
+    wkt = obj.coords["spatial_ref"].attrs.get("crs_wkt") if "spatial_ref" in obj.coords else None
+    return parsed_crs(wkt) if wkt else None
+
+
+@functools.lru_cache(maxsize=64)
+def parsed_crs(text: str) -> "pyproj.CRS":
+    import pyproj
+
+    try:
+        return pyproj.CRS.from_user_input(text)
+    except pyproj.exceptions.CRSError:
+        raise OptionError(
+            f"{text[:80]!r} is not a CRS. Give an EPSG code, as in crs='EPSG:32649', or WKT."
+        ) from None
+
+
+def crs_text(crs: "pyproj.CRS") -> str:
+    """A short name for a CRS."""
+    if code := crs.to_json_dict().get("id"):
+        return f"{code['authority']}:{code['code']} ({crs.name})"
+    method = crs.coordinate_operation.method_name if crs.coordinate_operation else "degrees"
+    return f"{method}, with no EPSG code" if crs.name in ("undefined", "unknown") else crs.name
+
+
+def with_crs(ds: xr.Dataset, main: Hashable, hint: str | None, option: str = "crs") -> xr.Dataset:
+    """`ds` with the CRS of its variable `main`, else the hint, else WGS 84 for degrees."""
+    holder = _holder(ds, main)
+    if hint is None and _is_settled(ds, holder):
+        return ds
+    stated = _stated(ds, main, holder)
+    given = None if hint is None else parsed_crs(hint)
+    if given is not None:
+        _check_agreement(ds, stated, given, option)
+    crs = stated or given or (parsed_crs("EPSG:4326") if _in_degrees(ds) else None)
+    ds = ds.drop_vars([holder, "spatial_ref"], errors="ignore").copy()
+    for name, variable in ds.variables.items():
+        variable.attrs.pop("grid_mapping", None)
+        variable.encoding.pop("grid_mapping", None)
+        if crs is not None and name in ds.data_vars and variable.ndim:
+            variable.encoding["grid_mapping"] = "spatial_ref"
+    if crs is None:
+        return ds
+    attrs = _cf_attrs(crs.to_wkt())
+    return _described(ds, crs).assign_coords(spatial_ref=xr.Variable((), 0, attrs))
+
+
+def same_crs(first: "pyproj.CRS", second: "pyproj.CRS", at: xr.Dataset | xr.DataArray) -> bool:
+    """Whether the two put the cells of `at` in the same places, to 1% of a cell.
+
+    One CRS has many spellings, and CF's grid mappings often leave the datum out.
+    """
+    if first.equals(second, ignore_axis_order=True):
+        return True
+    if "x" not in at.coords or "y" not in at.coords:
+        return False
+    x, y = (np.ravel(at[name].values).astype(np.float64) for name in "xy")
+    corners = np.array([[x.min(), x.max()], [y.min(), y.max()]])
+    shift = np.abs(np.array(transformed(*corners, first, second)) - corners)
+    if first.is_geographic and second.is_geographic:
+        shift = np.abs((shift + 180) % 360 - 180)
+    least = 1e-5 if first.is_geographic else 1.0
+    cell = np.median(np.abs(np.diff(x))) if "x" in at.dims and len(x) > 1 else 0.0
+    return bool((shift <= max(least, 0.01 * cell)).all())
+
+
+def transformed(x: Any, y: Any, source: "pyproj.CRS", target: "pyproj.CRS") -> tuple[Any, Any]:
+    """Points in another CRS; infinite where they have no place in it."""
+    import pyproj
+
+    try:
+        new_x, new_y = pyproj.Transformer.from_crs(source, target, always_xy=True).transform(x, y)
+    except pyproj.exceptions.ProjError:
+        return np.full_like(x, np.inf, float), np.full_like(y, np.inf, float)
+    return new_x, new_y
+
+
+def _holder(ds: xr.Dataset, main: Hashable) -> Hashable | None:
+    """The variable whose attributes hold the CRS."""
+    variable = ds.variables[main]
+    named = str(variable.attrs.get("grid_mapping") or variable.encoding.get("grid_mapping"))
+    for name in (named.split(":")[0], "spatial_ref"):
+        if name in ds.variables:
+            return name
+    small = ((name, v) for name, v in ds.variables.items() if v.size == 1)
+    return next((name for name, v in small if any(key in v.attrs for key in _CRS_ATTRS)), None)
+
+
+def _in_degrees(ds: xr.Dataset) -> bool:
+    return "x" in ds.variables and ds.variables["x"].attrs.get("standard_name") == "longitude"
+
+
+def _is_settled(ds: xr.Dataset, holder: Hashable | None) -> bool:
+    if holder is None:
+        return not _in_degrees(ds) and "crs" not in ds.attrs
+    attrs = ds.variables[holder].attrs
+    if holder != "spatial_ref" or holder not in ds.coords or not attrs.keys() >= {*_WKT_ATTRS}:
+        return False
+    geographic = attrs.get("grid_mapping_name") == "latitude_longitude"
+    return not geographic or "x" not in ds.variables or _in_degrees(ds)
+
+
+def _stated(ds: xr.Dataset, main: Hashable, holder: Hashable | None) -> "pyproj.CRS | None":
+    import pyproj
+
+    attrs = {} if holder is None else ds.variables[holder].attrs
+    try:
+        if any(attrs.get(key) for key in (*_WKT_ATTRS, "grid_mapping_name")):
+            return pyproj.CRS.from_cf(dict(attrs))
+    except (pyproj.exceptions.CRSError, KeyError, ValueError) as error:
+        raise InputError(
+            f"The grid mapping {holder!r} does not describe a CRS ({str(error)[:200]}). "
+            "Correct its attributes, or drop it and pass crs=."
+        ) from None
+    texts = [*map(attrs.get, _CRS_ATTRS), ds.variables[main].attrs.get("crs"), ds.attrs.get("crs")]
+    try:
+        return next((parsed_crs(str(text)) for text in texts if text is not None), None)
+    except OptionError:
+        return None  # free text, not a definition
+
+
+def _check_agreement(
+    ds: xr.Dataset, stated: "pyproj.CRS | None", given: "pyproj.CRS", option: str
+) -> None:
+    if stated is not None and not same_crs(stated, given, ds):
+        found = f"states {crs_text(stated)}"
+    elif stated is None and _in_degrees(ds) and given.is_projected:
+        found = "is in degrees of longitude and latitude"
+    else:
+        return
+    raise OptionError(
+        f"{option}= says {crs_text(given)}, but the input {found}. {option}= labels coordinates "
+        "and does not reproject them: leave it out."
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _cf_attrs(wkt: str) -> dict[str, Any]:
+    return {**parsed_crs(wkt).to_cf(), "crs_wkt": wkt, "spatial_ref": wkt}
+
+
+def _described(ds: xr.Dataset, crs: "pyproj.CRS") -> xr.Dataset:
+    """With CF's attributes on `x` and `y`, and in the CRS's metres where they were in km."""
+    in_metres = crs.is_projected and crs.axis_info[0].unit_name == "metre"
+    for name in (name for name in "xy" if name in ds.coords):
+        axis = ds.variables[name].to_base_variable()
+        attrs = dict(axis.attrs)
+        if crs.is_geographic and not crs.is_derived:
+            attrs |= DEGREES[name]
+        elif in_metres:
+            if str(attrs.get("units")).lower().startswith(("km", "kilomet")):
+                axis = axis.astype(np.float64) * 1000
+            attrs |= {"standard_name": f"projection_{name}_coordinate", "units": "m"}
+        if name not in ds.dims:
+            attrs.pop("axis", None)
+        ds = ds.assign_coords({name: (axis.dims, axis.data, attrs)})
+    return ds

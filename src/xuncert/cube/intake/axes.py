@@ -1,0 +1,210 @@
+"""Find out which dim or coordinate is which axis, and give each the data model's name."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.crs import DEGREES
+from xuncert.cube.hints import Role
+from xuncert.cube.intake.names import (
+    AXIS_NAMES,
+    LATITUDES,
+    LONGITUDES,
+    STANDARD_NAMES,
+    looked_up,
+    plain,
+    role_of,
+)
+from xuncert.cube.times import kind_of, labels_text
+from xuncert.errors import InputError
+
+Dims = tuple[Hashable, ...]
+_ONLY_AS_DIMS = {"t", "q", "year", "tau", "draw"}
+
+
+def named_axes(ds: xr.Dataset, main: Hashable, stated: Mapping[Role, str] | None) -> xr.Dataset:
+    """`ds` with the data model's names on the axes of its variable `main`.
+
+    A dim of dates that is neither `init` nor `step` comes back as `valid_time`. Dims that are no
+    axis keep their names.
+    """
+    search = _Search(ds, ds.variables[main].dims)
+    search.run(stated or {})
+    variables = {old: new for old, new in search.labels.items() if old != new}
+    dims = {old: new for old, new in search.dims.items() if old != new}
+    if variables or dims or any(name not in ds.coords for name in search.labels):
+        ds = _renamed(ds, search.labels, dims)
+    return _with_degrees(ds, {new: old for old, new in search.labels.items()})
+
+
+class _Search:
+    """Gives each axis a dim, a variable of labels, both or neither."""
+
+    def __init__(self, ds: xr.Dataset, dims: Dims) -> None:
+        self.ds, self.main_dims = ds, dims
+        self.dims: dict[Hashable, str] = {}
+        self.labels: dict[Hashable, str] = {}
+
+    def run(self, stated: Mapping[Role, str]) -> None:
+        found = self._candidates()
+        for role, name in stated.items():
+            known = looked_up(name, {*self.ds.variables, *self.main_dims}, "dims")
+            if known is not None:
+                found = {r: [n for n in names if n != known] for r, names in found.items()}
+                found[role] = [known]
+        taken = {names[0] for role, names in found.items() if names and role in stated}
+        self.dims = {d: str(d) for d in self.main_dims if d in AXIS_NAMES and d not in taken}
+        self._find_space(found)
+        for role in ("quantile", "member", "step", "init"):
+            self._claim(role, found[role])
+        self._find_time(found["valid_time"], explicit="valid_time" in stated)
+
+    def _candidates(self) -> dict[Role, list[Hashable]]:
+        """By axis: labels along a dim first, then bare dims, then scalars."""
+        ranked: dict[Role, list[tuple[int, int, Hashable]]] = {role: [] for role in AXIS_NAMES}
+        for name in dict.fromkeys((*self.main_dims, *self.ds.variables)):
+            if (known := self._role(name)) is None:
+                continue
+            dims = self._dims_of(name)
+            if known[0] == "valid_time" and (name in self.ds.coords or name == "valid_time"):
+                fits = True
+            else:
+                fits = len(dims) <= 1 and (known[0] != "site" or name in self.main_dims)
+            if fits and set(dims) <= set(self.main_dims):
+                order = 2 if not dims else int(name not in self.ds.variables)
+                ranked[known[0]].append((order, known[1], name))
+        return {
+            role: [c[2] for c in sorted(cs, key=lambda c: c[:2])] for role, cs in ranked.items()
+        }
+
+    def _role(self, name: Hashable) -> tuple[Role, int] | None:
+        variable = self.ds.variables.get(name)
+        standard = None if variable is None else str(variable.attrs.get("standard_name"))
+        if name not in AXIS_NAMES and standard in STANDARD_NAMES:
+            return STANDARD_NAMES[standard], 1
+        return None if plain(name) in _ONLY_AS_DIMS and name not in self.ds.dims else role_of(name)
+
+    def _dims_of(self, name: Hashable) -> Dims:
+        return self.ds.variables[name].dims if name in self.ds.variables else (name,)
+
+    def _free_dims(self) -> list[Hashable]:
+        return [dim for dim in self.main_dims if dim not in self.dims]
+
+    def _claim(self, role: str, names: list[Hashable], dim_role: str | None = None) -> None:
+        """Take the first of `names` whose dim does not belong to another axis."""
+        dim_role = dim_role or role
+        own = [dim for dim, held in self.dims.items() if held == dim_role]
+        for name in names:
+            dims = self._dims_of(name)
+            if list(dims) == own or not (own or len(dims) > 1 or self.dims.keys() & dims):
+                self.dims |= dict.fromkeys(dims, dim_role)
+                if name in self.ds.variables:
+                    self.labels[name] = role
+                return
+
+    def _find_space(self, found: dict[Role, list[Hashable]]) -> None:
+        unknown = [dim for dim in self._free_dims() if self._role(dim) is None]
+        if unknown and not (found["x"] and found["y"]):
+            for role, names in _cf_space(self.ds, self.main_dims).items():
+                found[role] = found[role] or names
+        xs, ys = found["x"], found["y"]
+        if "site" in self.dims.values():
+            along: Dims = ("site",)
+        else:
+            along = self._dims_of(xs[0]) if xs and ys else ()
+            along = along if along and along == self._dims_of(ys[0]) else ()
+        if len(along) == 2:  # a curvilinear grid, whose 2-D coordinates keep their names
+            self.dims |= {along[0]: "y", along[1]: "x"}
+            return
+        if along:
+            self.dims[along[0]] = "site"
+        self._claim("x", xs, "site" if along else "x")
+        self._claim("y", ys, "site" if along else "y")
+        if along or not {"x", "y"} & set(self.dims.values()):
+            self._claim("site", [*found["site"], *along])
+
+    def _find_time(self, names: list[Hashable], explicit: bool) -> None:
+        """A `time` beside several steps is when the forecast was issued; else, what it is for."""
+        step_dim = next((dim for dim, role in self.dims.items() if role == "step"), None)
+        for name in (name for name in names if name not in self.labels):
+            dims, held = self._dims_of(name), {*self.labels.values(), *self.dims.values()}
+            free = [dim for dim in dims if dim not in self.dims]
+            if any(self.dims.get(dim, "step") not in ("init", "step") for dim in dims):
+                continue
+            beside_steps = step_dim is not None and step_dim not in dims
+            if beside_steps and name != "valid_time" and not explicit:
+                if "init" not in held and (free or self.ds.sizes[step_dim] > 1):
+                    self._claim("init", [name])
+                    continue
+                if self.ds.sizes[step_dim] > 1:
+                    continue
+            if "valid_time" not in self.labels.values() and len(free) <= 1:
+                if name in self.ds.variables:
+                    self.labels[name] = "valid_time"
+                if free:
+                    self.dims[free[0]] = self._role_of_time_dim(len(dims), step_dim is not None)
+
+    def _role_of_time_dim(self, ndim: int, has_steps: bool) -> str:
+        if has_steps:
+            return "init"
+        return "step" if ndim > 1 else "valid_time"
+
+
+def _cf_space(ds: xr.Dataset, dims: Dims) -> dict[Role, list[Hashable]]:
+    """The variables that CF's attributes mark as horizontal, or that are named so and 2-D."""
+    import cf_xarray  # noqa: F401
+
+    marked = ds.set_coords([n for n, v in ds.data_vars.items() if v.ndim <= 2]).cf
+    axes, coordinates = marked.axes, marked.coordinates
+    keys: dict[Role, tuple[str, str]] = {"x": ("X", "longitude"), "y": ("Y", "latitude")}
+    found: dict[Role, list[Hashable]] = {}
+    for role, (axis, coordinate) in keys.items():
+        named = [name for name in ds.variables if plain(name) in AXIS_NAMES[role]]
+        names = [*axes.get(axis, ()), *coordinates.get(coordinate, ()), *named]
+        found[role] = [n for n in names if 0 < ds[n].ndim <= 2 and set(ds[n].dims) <= set(dims)]
+    return found
+
+
+def _renamed(ds: xr.Dataset, labels: dict[Hashable, str], dims: dict[Hashable, str]) -> xr.Dataset:
+    """With new names, without the cell bounds that the old names point to."""
+    bounds = {
+        source.get(key)
+        for name in labels
+        for source in (ds.variables[name].attrs, ds.variables[name].encoding)
+        for key in ("bounds", "climatology")
+    }
+    taken = {*labels.values(), *dims.values()}
+    parts: tuple[dict[Hashable, Any], dict[Hashable, Any]] = ({}, {})
+    for name, old in ds.variables.items():
+        if name in bounds or (
+            name in ds.xindexes and ds.xindexes.is_multi(name) and name in ds.dims
+        ):
+            continue
+        variable = old.to_base_variable().copy(deep=False)
+        variable.dims = tuple(dims.get(dim, dim) for dim in old.dims)
+        if on_disk := variable.encoding.get("preferred_chunks"):
+            variable.encoding["preferred_chunks"] = {dims.get(d, d): n for d, n in on_disk.items()}
+        for key in ("bounds", "climatology", "coordinates"):
+            variable.attrs.pop(key, None)
+            variable.encoding.pop(key, None)
+        new = labels.get(name) or (f"original_{name}" if name in taken else name)
+        if new in ("x", "y") and kind_of(np.asarray(variable.values)) != "numbers":
+            raise InputError(f"{name!r} must hold numbers, but holds {labels_text(old.values, 4)}.")
+        parts[name in ds.coords or name in labels][new] = variable
+    result = xr.Dataset(*parts, ds.attrs)
+    result.encoding = ds.encoding
+    return result
+
+
+def _with_degrees(ds: xr.Dataset, old_names: dict[str, Hashable]) -> xr.Dataset:
+    """With CF's attributes on an `x` and `y` that were named, or measured, as degrees."""
+    if not old_names.keys() >= {"x", "y"} or "standard_name" in ds.variables["x"].attrs:
+        return ds
+    x, y = ds.variables["x"], ds.variables["y"]
+    by_name = plain(old_names["x"]) in LONGITUDES and plain(old_names["y"]) in LATITUDES
+    by_units = str(x.attrs.get("units")).lower().startswith(("degrees_e", "degree_e", "degreese"))
+    if (by_name or by_units) and not ((abs(x) > 361).any() or (abs(y) > 90.001).any()):
+        return ds.assign_coords({name: ds[name].assign_attrs(DEGREES[name]) for name in "xy"})
+    return ds

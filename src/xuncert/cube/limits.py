@@ -1,0 +1,19 @@
+"""The limits on inputs. Each lies far above real use, and is checked before the work it bounds.
+
+The limit on levels is `levels.MAX_LEVELS`.
+"""
+
+from xuncert.errors import LimitError
+
+MAX_COLUMNS = 20_000
+MAX_FILES = 100_000
+MAX_TABLE_VALUES = 2_000_000_000
+"""Values in the cube that a table's rows imply, holes included."""
+MAX_VALUES_PER_ROW_VALUE = 1_000
+"""How many times larger than the table that cube may be, once it is past `SMALL_CUBE` values."""
+SMALL_CUBE = 20_000_000
+
+
+def check_limit(count: int, limit: int, what: str, fix: str) -> None:
+    if count > limit:
+        raise LimitError(f"{count:,} {what} are past the limit of {limit:,}. {fix}")

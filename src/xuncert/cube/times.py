@@ -1,0 +1,122 @@
+"""Steps and dates in all their forms: counts, durations, years, and dates of any calendar."""
+
+import datetime
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xuncert.cube.hints import STEP_UNITS, StepUnit, shortlist
+from xuncert.errors import InputError
+from xuncert.stats.jit import Array
+
+Kind = Literal["numbers", "durations", "dates", "names"]
+
+SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
+MONTHS = {"months": 1, "years": 12}
+DIGITS_BELOW = {"seconds": 0, "days": 6, "months": 8, "years": 10}
+"""How many digits of a `date_keys` number are finer than each unit."""
+
+
+def kind_of(labels: Array) -> Kind:
+    if labels.dtype.kind in "iufb":
+        return "numbers"
+    if labels.dtype.kind == "m":
+        return "durations"
+    is_cftime = labels.dtype.kind == "O" and labels.size and hasattr(labels.flat[0], "calendar")
+    return "dates" if labels.dtype.kind == "M" or is_cftime else "names"
+
+
+def are_years(labels: Array) -> bool:
+    whole = kind_of(labels) == "numbers" and bool((labels == np.round(labels)).all())
+    return whole and bool(((labels >= 1600) & (labels <= 2500)).all())
+
+
+def unit_of(step: xr.Variable) -> StepUnit | None:
+    """What numbered steps count, where that is known."""
+    stated = str(step.attrs.get("step_unit") or step.attrs.get("units", ""))
+    return STEP_UNITS.get(stated.lower()) if step.dtype.kind in "iuf" else None
+
+
+def durations_of(step: xr.Variable) -> Array | None:
+    """Steps as durations, where they have a fixed length."""
+    if step.dtype.kind == "m":
+        return np.asarray(step.values, "m8[ns]")
+    if (unit := unit_of(step)) not in SECONDS:
+        return None
+    seconds = np.round(np.asarray(step.values, np.float64) * SECONDS[unit])
+    return np.asarray(seconds.astype("m8[s]"), "m8[ns]")
+
+
+def valid_times(init: xr.Variable, step: xr.Variable) -> xr.Variable | None:
+    """init + step, where the inits are dates and the steps have a length."""
+    durations, unit = durations_of(step), unit_of(step)
+    if (durations is None and unit is None) or kind_of(init.values) != "dates":
+        return None
+    starts = np.ravel(init.values)
+    if durations is None:
+        months = step.values * MONTHS[str(unit)]
+        if (months != np.round(months)).any():
+            return None
+        values = np.stack([_months_later(starts, int(count)) for count in months], axis=-1)
+    else:
+        lengths = durations if starts.dtype.kind == "M" else durations.astype("m8[us]").astype("O")
+        values = starts[:, None] + lengths
+    return xr.Variable((*init.dims, "step"), values.reshape(*init.shape, -1))
+
+
+def date_keys(dates: Array) -> Array:
+    """Dates as the numbers YYYYMMDDhhmmss, which compare across calendars; NaN where missing."""
+    fields = xr.DataArray(np.ravel(dates)).dt
+    keys = np.zeros(dates.size)
+    for name in ("year", "month", "day", "hour", "minute", "second"):
+        keys = keys * 100 + getattr(fields, name).values
+    return keys.reshape(dates.shape)
+
+
+def parsed_labels(labels: tuple[Any, ...]) -> Array:
+    """Labels that a user typed: numbers, durations such as `12h`, or names."""
+    if all(isinstance(label, int | float) for label in labels):
+        return np.array(labels)
+    if not any(isinstance(label, int | float) for label in labels):
+        try:
+            return np.asarray(pd.to_timedelta(list(labels)), "m8[ns]")
+        except (TypeError, ValueError):
+            pass
+    return np.array([str(label) for label in labels])
+
+
+def label_text(label: Any) -> str:
+    """A label as a user would type it."""
+    if isinstance(label, np.timedelta64 | datetime.timedelta):
+        seconds = pd.Timedelta(label).total_seconds()
+        sizes = {"D": 86_400, "h": 3600, "min": 60}
+        name = next((name for name, size in sizes.items() if seconds % size == 0), "s")
+        return f"{seconds / sizes.get(name, 1):.10g}{name}"
+    if isinstance(label, np.datetime64) or hasattr(label, "year"):
+        text = str(label).replace("T", " ")[:19]
+        return text.removesuffix(":00").removesuffix(" 00:00")
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
+
+
+def labels_text(labels: Any, limit: int = 8) -> str:
+    return shortlist(map(label_text, np.ravel(labels)), limit)
+
+
+def check_distinct(labels: xr.Variable, name: str) -> None:
+    index = labels.to_index()
+    if not index.is_unique:
+        repeated = labels_text(index[index.duplicated()].unique())
+        raise InputError(f"The {name} {repeated} occurs more than once. Keep one of each.")
+
+
+def _months_later(dates: Array, months: int) -> Array:
+    if dates.dtype.kind == "M":
+        return np.asarray(pd.DatetimeIndex(dates) + pd.DateOffset(months=months))
+    firsts = [
+        date.replace(year=date.year + (n := date.month - 1 + months) // 12, month=n % 12 + 1, day=1)
+        for date in dates
+    ]
+    days = (min(date.day, first.daysinmonth) for date, first in zip(dates, firsts, strict=True))
+    return np.array([first.replace(day=day) for first, day in zip(firsts, days, strict=True)])
