@@ -25,6 +25,48 @@ class ProductMethods(Methods):
 
         return exceedance(self._forecast(), threshold, below)
 
+    def events(
+        self, threshold: float | Sequence[float] | xr.DataArray, below: bool = False
+    ) -> xr.Dataset:
+        """The probability forecast of passing `threshold`, to score, calibrate or map.
+
+        Returns:
+            `probability`, as from `exceedance`; `extrapolated`, true where the threshold lies
+            beyond the outer quantiles; and, with observations, `event`: 1, 0 or NaN.
+        """
+        from xuncert.products import events
+
+        return events(self._forecast(), threshold, below)
+
+    def hotspots(
+        self,
+        threshold: float | Sequence[float] | xr.DataArray | None = None,
+        probability: float = 0.5,
+        below: bool = False,
+        exposure: xr.DataArray | None = None,
+    ) -> xr.Dataset:
+        """Areas of cells that share an edge and are at risk, found in each step apart.
+
+        Args:
+            threshold: As for `exceedance`. A probability forecast takes none.
+            probability: The least chance that puts a cell at risk.
+            below: The risk is of falling below the threshold.
+            exposure: What each cell holds, such as people. Hotspots are then ranked by its sum,
+                and otherwise by their area.
+
+        Returns:
+            Along `hotspot`, in the order of step and rank: `rank`, `n_cells`, `area` (km², on the
+            ellipsoid), `peak_probability`, `mean_probability`, `first_step` (when any of its
+            cells is first at risk), `geometry` (a GeoJSON MultiPolygon as text, in the forecast's
+            CRS) and, if given, `exposure` and `expected_exposure`. Its coordinates are the centre
+            `x` and `y`, `step`, and `init` and `threshold` where the forecast has them. Save it
+            with `.uncert.to_geojson()`.
+        """
+        from xuncert.blocks import run
+        from xuncert.products import hotspots_plan
+
+        return run(hotspots_plan(self._forecast(), threshold, probability, below, exposure))
+
     def predictive_sd(self) -> xr.DataArray:
         """The standard deviation that the forecast's quantiles imply."""
         from xuncert.products import predictive_sd

@@ -11,19 +11,26 @@ from xuncert.cube.bounds import carried_bounds, likely_bounds
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.levels import checked_levels, find_level, levels_of
 from xuncert.stats.distribution import Shape, position_of, quantile, shape_of
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, kernel, lean_kernel
 from xuncert.stats.rows import clamp, tidy
 
 CORE = ("quantile", "side")
 """The core dims of a forecast and its tails."""
 TAILS = ("lower_tail", "upper_tail")
 """The coordinates, along `step`, in which a calibrated forecast carries its tail weights."""
+UNCORRECTED = "ignores_calibration_coordinates"
+"""The attribute of a forecast that only shares a Dataset with those: `forecast_raw` has it."""
+
+
+def uses_coordinates(forecast: xr.DataArray) -> bool:
+    """Whether the tails and maps among the forecast's coordinates, if any, are its own."""
+    return UNCORRECTED not in forecast.attrs
 
 
 def distribution_of(forecast: xr.DataArray) -> tuple[Shape, xr.DataArray]:
     """What kernels need beside the quantiles: the shape, and the tail weights along `side`."""
     shape = shape_of(levels_of(forecast), *carried_bounds(forecast))
-    if TAILS[0] not in forecast.coords:
+    if TAILS[0] not in forecast.coords or not uses_coordinates(forecast):
         return shape, xr.DataArray(np.zeros(2, np.float32), dims="side")
     sides = [forecast[name].variable.astype(np.float32) for name in TAILS]
     return shape, xr.DataArray(xr.Variable.concat(sides, "side"))
@@ -64,7 +71,7 @@ def _interpolate(
     _quantiles(tidy(q), shape, tails, floor, indices, shares, out)
 
 
-@kernel
+@lean_kernel
 def _quantiles(
     q: Array, shape: Shape, tails: Array, floor: float, indices: Array, shares: Array, out: Array
 ) -> None:

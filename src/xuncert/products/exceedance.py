@@ -1,56 +1,135 @@
 """The probability that the value passes a threshold."""
 
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from xuncert.blocks import map_cases
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of
+from xuncert.products.stage import carried_coords, correct, stage_of
 from xuncert.products.thresholds import Threshold, thresholds_for
 from xuncert.stats.distribution import Shape, normal_cdf, probit
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.rows import tidy
 
 
 def exceedance(ds: xr.Dataset, threshold: Threshold, below: bool = False) -> xr.DataArray:
     """P(value > threshold), or P(value < threshold) if `below`. A mass at it counts for neither."""
     forecast = quantiles_of(ds, "exceedance()")
+    return _exceedance_at(forecast, thresholds_for(forecast, threshold), bool(below))
+
+
+def events(ds: xr.Dataset, threshold: Threshold, below: bool = False) -> xr.Dataset:
+    """The probability forecast of passing the threshold, with its events where observed."""
+    forecast = quantiles_of(ds, "events()")
     thresholds = thresholds_for(forecast, threshold)
-    several = "threshold" in thresholds.dims
-    # In the forecast's own precision, so that a threshold of 0.1 ties with a float32 0.1.
-    rounded = (thresholds if several else thresholds.expand_dims("threshold")).astype(
-        forecast.dtype
-    )
+    probability = _exceedance_at(forecast, thresholds, bool(below))
+    beyond = _per_threshold(_extrapolated, forecast, thresholds, dtype=bool)
+    variables = {
+        "probability": probability.variable,
+        "extrapolated": xr.Variable(
+            beyond.dims, beyond.data, {"long_name": "the threshold is beyond the outer quantiles"}
+        ),
+    }
+    if "observed" in ds:
+        event = _per_threshold(partial(_events, bool(below)), ds["observed"], thresholds)
+        long_name = probability.attrs["long_name"].removeprefix("probability of ")
+        variables["event"] = xr.Variable(event.dims, event.data, {"long_name": long_name})
+    return xr.Dataset(variables, probability.coords, ds.attrs)
+
+
+def _exceedance_at(forecast: xr.DataArray, thresholds: xr.DataArray, below: bool) -> xr.DataArray:
     shape, tails = distribution_of(forecast)
-    result = map_cases(
-        partial(_exceedance, shape, below),
-        forecast,
-        tails,
-        rounded,
-        dtype=forecast.dtype,
-        core=(*CORE, "threshold"),
-        out_core={"threshold": rounded.sizes["threshold"]},
-    )
-    result = result.transpose("threshold", ...) if several else result.isel(threshold=0)
+    if (stage := stage_of(forecast, below)) is None:
+        result = _per_threshold(partial(_exceedance, shape, below), forecast, thresholds, tails)
+    else:
+        fill = partial(_corrected, shape, below, stage.thresholds, stage.below)
+        result = _per_threshold(fill, forecast, thresholds, tails, stage.coefficients)
     side, relation = ("below", "<") if below else ("above", ">")
     long_name = f"probability of {subject_of(forecast)} {side} the threshold"
-    result = result.assign_coords(threshold=thresholds.variable)
+    result = result.drop_vars(carried_coords(result)).assign_coords(threshold=thresholds.variable)
     return labelled(result, "exceedance", long_name, units="1", relation=relation)
 
 
+def _per_threshold(
+    fill: Callable[..., None],
+    values: xr.DataArray,
+    thresholds: xr.DataArray,
+    *others: xr.DataArray,
+    dtype: DTypeLike = None,
+) -> xr.DataArray:
+    several = "threshold" in thresholds.dims
+    # In the values' own precision, so that a threshold of 0.1 ties with a float32 0.1.
+    rounded = (thresholds if several else thresholds.expand_dims("threshold")).astype(values.dtype)
+    result = map_cases(
+        fill,
+        values,
+        rounded,
+        *others,
+        dtype=dtype or values.dtype,
+        core=(*CORE, "coefficient", "threshold"),
+        out_core={"threshold": rounded.sizes["threshold"]},
+    )
+    return result.transpose("threshold", ...) if several else result.isel(threshold=0)
+
+
 def _exceedance(
-    shape: Shape, below: bool, q: Array, tails: Array, thresholds: Array, out: Array
+    shape: Shape, below: bool, q: Array, thresholds: Array, tails: Array, out: Array
 ) -> None:
-    _probabilities(tidy(q), shape, tails, thresholds, bool(below), out)
+    _probabilities(tidy(q), shape, tails, thresholds, below, not below, out)
 
 
-@kernel
+def probabilities_at(
+    q: Array, shape: Shape, tails: Array, thresholds: Array, below: bool, inclusive: bool
+) -> Array:
+    """In float64, for tidy rows. `inclusive` counts a mass at the threshold as below it."""
+    out = np.empty((len(q), thresholds.shape[-1]))
+    thresholds = np.ascontiguousarray(np.broadcast_to(thresholds, out.shape))
+    thresholds.flags.writeable = False
+    _probabilities(q, shape, tails, thresholds, below, inclusive, out)
+    return out
+
+
+def _corrected(
+    shape: Shape, below: bool, fitted: Array, fitted_below: bool,
+    q: Array, thresholds: Array, tails: Array, coefficients: Array, out: Array,
+) -> None:  # fmt: skip
+    q, sign = tidy(q), -1 if below else 1
+    raw = probabilities_at(q, shape, tails, fitted, below, not fitted_below)
+    if below == fitted_below and np.array_equal(thresholds, np.broadcast_to(fitted, raw.shape)):
+        result = raw.copy()
+    else:
+        result = probabilities_at(q, shape, tails, thresholds, below, not below)
+    correct(sign * fitted, raw, coefficients, sign * thresholds, result)
+    out[:] = result
+
+
+@lean_kernel
 def _probabilities(
-    q: Array, shape: Shape, tails: Array, thresholds: Array, below: bool, out: Array
+    q: Array,
+    shape: Shape,
+    tails: Array,
+    thresholds: Array,
+    below: bool,
+    inclusive: bool,
+    out: Array,
 ) -> None:
     for i in range(len(q)):
         for k in range(thresholds.shape[1]):
-            z = probit(q, i, shape, tails, thresholds[i, k], not below)
+            z = probit(q, i, shape, tails, thresholds[i, k], inclusive)
             out[i, k] = normal_cdf(z if below else -z)
+
+
+def _extrapolated(q: Array, thresholds: Array, out: Array) -> None:
+    q = tidy(q)
+    np.logical_or(thresholds < q[:, :1], thresholds > q[:, -1:], out=out)
+
+
+def _events(below: bool, observed: Array, thresholds: Array, out: Array) -> None:
+    out[:] = (np.less if below else np.greater)(observed[:, None], thresholds)
+    out[~np.isfinite(observed[:, None] + thresholds)] = np.nan

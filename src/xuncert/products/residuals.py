@@ -15,7 +15,7 @@ from xuncert.errors import InputError, OptionError
 from xuncert.products.labels import labelled, units_attr
 from xuncert.stats import moments
 from xuncert.stats.distribution import Position, between, position_of
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, kernel, lean_kernel
 from xuncert.stats.rows import tidy
 
 DEFAULT_WINDOW = 5
@@ -97,7 +97,7 @@ def _residuals(median: Position, q: Array, observed: Array, out: Array) -> None:
     _subtract_median(tidy(q), observed, *median, out)
 
 
-@kernel
+@lean_kernel
 def _subtract_median(q: Array, observed: Array, index: int, share: float, out: Array) -> None:
     for i in range(len(q)):
         residual = observed[i] - between(q, i, index, share)

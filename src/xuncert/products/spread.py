@@ -9,7 +9,7 @@ from xuncert.cube.dims import quantiles_of
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of, units_attr
 from xuncert.stats.distribution import Shape
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.rows import tidy
 from xuncert.stats.spread import powers_of, standard_deviation
 
@@ -28,7 +28,7 @@ def _predictive_sd(shape: Shape, q: Array, tails: Array, out: Array) -> None:
     _deviations(tidy(q), shape, powers_of(shape.z), tails, out)
 
 
-@kernel
+@lean_kernel
 def _deviations(q: Array, shape: Shape, powers: Array, tails: Array, out: Array) -> None:
     for i in range(len(q)):
         out[i] = standard_deviation(q, i, shape, powers, tails)

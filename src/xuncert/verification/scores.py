@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from xuncert.cube.dims import By, kept_dims, observed_of, space_dims
-from xuncert.cube.evaluation import evaluation_of
+from xuncert.cube.dims import By, space_dims
+from xuncert.errors import OptionError
+from xuncert.verification.cases import Cases, cases_of
+from xuncert.verification.probability_scores import probability_scores
 from xuncert.verification.quantile_scores import quantile_scores
-from xuncert.verification.weights import weights_for
 
 
 def scores(
@@ -28,7 +29,13 @@ def lazy_scores(
     weights: xr.DataArray | None = None,
 ) -> xr.Dataset:
     """`scores`, left lazy so that it can share a pass with other work."""
-    observed = observed_of(ds, "Scoring")
-    kept = kept_dims(by, observed)
-    result = quantile_scores(ds, kept, interval, weights_for(observed, weights))
-    return result.assign_coords(evaluation=evaluation_of(ds, kept))
+    cases = cases_of(ds, by, weights, "Scoring")
+    check_interval(cases, interval)
+    if cases.are_probabilities:
+        return cases.labelled(probability_scores(cases))
+    return cases.labelled(quantile_scores(cases, interval))
+
+
+def check_interval(cases: Cases, interval: Sequence[float] | None) -> None:
+    if cases.are_probabilities and interval is not None:
+        raise OptionError("A probability forecast has no intervals. Leave out interval=.")

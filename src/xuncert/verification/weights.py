@@ -8,10 +8,8 @@ from xuncert.errors import InputError, OptionError
 from xuncert.stats.jit import Array
 
 
-def weights_for(cases: xr.DataArray, weights: xr.DataArray | None) -> xr.DataArray:
-    """float64 weights on the coordinates of `cases`; a single 1 if there are none."""
-    if weights is None:
-        return xr.DataArray(1.0)
+def weights_for(cases: xr.DataArray, weights: xr.DataArray) -> xr.DataArray:
+    """float64 weights on the coordinates of `cases`."""
     if not isinstance(weights, xr.DataArray):
         raise OptionError(
             f"weights= takes a DataArray with dims among {list(cases.dims)}, such as "
@@ -30,3 +28,7 @@ def refuse_bad_weights(count: Array | float) -> None:
             "weights= is NaN, infinite or negative at cases that have data. "
             "To leave those cases out, give them a weight of 0: weights.fillna(0)."
         )
+
+
+def check_weights(weights: Array, has_data: Array) -> None:
+    refuse_bad_weights(has_data & ~((weights >= 0) & (weights < np.inf)))

@@ -1,0 +1,133 @@
+"""Which places touch, how large they are, and the outline of a set of them.
+
+Places are numbered in map order, and sets of them are labelled from 1.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage, sparse
+
+from xuncert.cube.areas import CellAreas, cell_areas, cell_edges
+from xuncert.cube.grid import is_geographic, map_axis, site_positions
+from xuncert.errors import InputError
+from xuncert.stats.jit import Array
+
+_NEAREST = 8
+_REACH = 1.25
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A grid, whose cells touch where they share an edge."""
+
+    order: tuple[Array, ...]
+    y: Array
+    x: Array
+    edges: tuple[Array, Array]
+    areas: CellAreas
+    geographic: bool
+    wraps: bool
+
+    @property
+    def area_units(self) -> str:
+        return self.areas.units
+
+    def label(self, at_risk: Array) -> Array:
+        labels, count = ndimage.label(at_risk)
+        if self.wraps:
+            seam = labels[(labels[:, 0] > 0) & (labels[:, -1] > 0)][:, [0, -1]]
+            labels = _joined(count + 1, seam).astype(labels.dtype)[labels]
+        return np.asarray(labels)
+
+    def measure(self, places: Array) -> tuple[Array, Array, Array]:
+        """The x, y and area of each."""
+        rows, columns = np.divmod(places, len(self.x))
+        return self.x[columns], self.y[rows], self.areas.at(rows, columns)
+
+    def outlines(self, labels: Array) -> list[str]:
+        polygons: list[list[Any]] = [[] for _ in range(labels.max())]
+        for label, polygon in self._polygons(labels):
+            polygons[label - 1].append(polygon)
+        return [json.dumps({"type": "MultiPolygon", "coordinates": each}) for each in polygons]
+
+    def _polygons(self, labels: Array) -> Iterator[tuple[int, list[Any]]]:
+        """Cut at the date line, with outer rings anticlockwise, as GeoJSON wants them."""
+        from rasterio.features import shapes
+
+        y, x = self.edges
+        cut = int(np.searchsorted(self.x, 180)) if self.geographic else len(self.x)
+        y = y.clip(-90, 90) if self.geographic else y
+        for part, edges in ((labels[:, :cut], x), (labels[:, cut:], x[cut:] - 360)):
+            for shape, label in shapes(np.ascontiguousarray(part), part > 0) if part.any() else ():
+                rings = (np.array(ring[::-1], int).T for ring in shape["coordinates"])
+                yield int(label), [_ring(edges[i], y[j], self.geographic) for i, j in rings]
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Sites, which touch where each is about as near to the other as to its few nearest."""
+
+    order: tuple[Array, ...]
+    y: Array
+    x: Array
+    pairs: Array
+    geographic: bool
+    area_units: str = "km2"
+
+    def label(self, at_risk: Array) -> Array:
+        sets = _joined(len(at_risk), self.pairs[at_risk[self.pairs].all(axis=1)])
+        labels = np.zeros(len(at_risk), np.int32)
+        labels[at_risk] = np.unique(sets[at_risk], return_inverse=True)[1] + 1
+        return labels
+
+    def measure(self, places: Array) -> tuple[Array, Array, Array]:
+        return self.x[places], self.y[places], np.full(len(places), np.nan)
+
+    def outlines(self, labels: Array) -> list[str]:
+        points: list[list[Any]] = [[] for _ in range(labels.max())]
+        x = (self.x + 180) % 360 - 180 if self.geographic else self.x
+        for site in np.flatnonzero(labels):
+            points[labels[site] - 1].append([float(x[site]), float(self.y[site])])
+        return [json.dumps({"type": "MultiPoint", "coordinates": each}) for each in points]
+
+
+def places_of(field: xr.DataArray) -> Cells | Sites:
+    if any(name not in field.coords or field[name].ndim != 1 for name in "xy"):
+        raise InputError(
+            "hotspots() needs to know which places touch, and this forecast has no 1-D "
+            "coordinates x and y. Add those, or regrid it to a regular grid."
+        )
+    geographic = is_geographic(field)
+    if "site" in field.dims:
+        y, x = (np.asarray(field[name].values, np.float64) for name in "yx")
+        return Sites((np.arange(len(x)),), y, x, _touching(site_positions(field)), geographic)
+    north, east = map_axis(field, "y"), map_axis(field, "x")
+    edges = cell_edges(north.centres, east.centres)
+    areas = cell_areas(field, *edges)
+    order = north.order, east.order
+    return Cells(order, north.centres, east.centres, edges, areas, geographic, east.wraps)
+
+
+def _touching(positions: Array) -> Array:
+    from scipy.spatial import KDTree
+
+    ranks = np.arange(1, min(_NEAREST + 1, len(positions)) + 1)
+    distances, nearest = KDTree(positions).query(positions, ranks)
+    reach = _REACH * distances[:, min(4, len(ranks) - 1)]
+    sites, rank = np.nonzero(distances <= np.minimum(reach[:, None], reach[nearest]))
+    return np.column_stack([sites, nearest[sites, rank]])
+
+
+def _joined(count: int, pairs: Array) -> Array:
+    """Each node's connected set, numbered in the order of their first nodes."""
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
+def _ring(x: Array, y: Array, geographic: bool) -> list[Any]:
+    return list(np.column_stack([x.clip(-180, 180) if geographic else x, y]).tolist())

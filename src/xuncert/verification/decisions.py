@@ -1,0 +1,128 @@
+"""What comes of acting wherever the probability reaches a cutoff. The accessor has the layouts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Plan, computed
+from xuncert.cube.dims import By
+from xuncert.errors import OptionError
+from xuncert.stats.isotonic import pools_of
+from xuncert.stats.jit import Array
+from xuncert.stats.table import Table
+from xuncert.verification.cases import Cases, as_curves, diagram_cases, named_scores, tables_of
+from xuncert.verification.probability_scores import SCORES, table_scores
+
+_CUTOFF = {"cutoff": "least probability that is acted on"}
+_ROC = {
+    "hit_rate": "share of the events that are acted on",
+    "false_alarm_rate": "share of the other cases that are acted on",
+}
+_PRECISION_RECALL = {
+    "recall": _ROC["hit_rate"],
+    "precision": "share of the cases acted on that have the event",
+}
+_VALUE = {
+    "value": "relative economic value of acting from the best cutoff",
+    "face_value": "relative economic value of acting from a probability equal to the ratio",
+}
+RATIOS = tuple(k / 100 for k in range(1, 100))
+
+
+def roc_plan(
+    ds: xr.Dataset, by: By = None, weights: xr.DataArray | None = None
+) -> Plan[xr.Dataset]:
+    cases = diagram_cases(ds, by, weights, "roc()", events=True)
+    return (yield from _curve(cases, _roc, "point", _CUTOFF | _ROC, "roc_auc"))
+
+
+def precision_recall_plan(
+    ds: xr.Dataset, by: By = None, weights: xr.DataArray | None = None
+) -> Plan[xr.Dataset]:
+    cases = diagram_cases(ds, by, weights, "precision_recall()", events=True)
+    names = _CUTOFF | _PRECISION_RECALL
+    return (yield from _curve(cases, _precision_recall, "point", names, "average_precision"))
+
+
+def cost_loss_plan(
+    ds: xr.Dataset,
+    ratio: float | Sequence[float] | None = None,
+    by: By = None,
+    weights: xr.DataArray | None = None,
+) -> Plan[xr.Dataset]:
+    cases = diagram_cases(ds, by, weights, "cost_loss()", events=True)
+    ratios = np.asarray(RATIOS if ratio is None else ratio)
+    if ratios.dtype.kind != "f" or ratios.ndim > 1 or not ((ratios > 0) & (ratios < 1)).all():
+        raise OptionError(
+            "ratio= is the cost of acting over the loss that it prevents, between 0 and 1 as in "
+            f"0.1, but got {ratio!r}."
+        )
+    best = partial(_best_cutoffs, np.atleast_1d(ratios))
+    result = yield from _curve(cases, best, "ratio", _CUTOFF | _VALUE | _ROC)
+    result = result.assign_coords(ratio=np.atleast_1d(ratios))
+    return result if ratios.ndim else result.squeeze("ratio")
+
+
+def _curve(
+    cases: Cases,
+    points: Callable[[Table], list[Array]],
+    dim: str,
+    names: Mapping[str, str],
+    *scores: str,
+) -> Plan[xr.Dataset]:
+    """The curve, with the scores that sum it up."""
+    found = yield from computed(tables_of(cases, partial(_with_scores, points)))
+    points_of, scores_of = zip(*found.values.flat, strict=True)
+    curve = as_curves(points_of, found, dim, names)
+    table = xr.DataArray(np.reshape(scores_of, (*found.shape, -1)), dims=(*found.dims, "field"))
+    summary = named_scores(table.squeeze("whole"), SCORES)
+    return cases.labelled(curve.assign(summary[[*scores, "event_rate", "n_cases"]].data_vars))
+
+
+def _with_scores(points: Callable[[Table], list[Array]], table: Table) -> tuple[list[Array], Array]:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return points(table), table_scores(table)
+
+
+def _acting(low: Array, weight: Array, events: Array) -> tuple[Array, Array, Array]:
+    """Each cutoff from infinity down, with the events and the other cases that reach it."""
+    hits, alarms = (np.append(0, each[::-1].cumsum()) for each in (events, weight - events))
+    return np.append(np.inf, low[::-1]), hits, alarms
+
+
+def _roc(table: Table) -> list[Array]:
+    cutoff, hits, alarms = _acting(table.low, table.weight, table.events)
+    return [cutoff, hits / hits[-1], alarms / alarms[-1]]
+
+
+def _precision_recall(table: Table) -> list[Array]:
+    cutoff, hits, alarms = (each[1:] for each in _acting(table.low, table.weight, table.events))
+    return [cutoff, hits / hits[-1:], hits / (hits + alarms)]
+
+
+def _best_cutoffs(ratios: Array, table: Table) -> list[Array]:
+    """It pays to act on just those isotonic pools whose event rate is above the ratio."""
+    pools = pools_of(table)
+    cutoff, hits, alarms = _acting(pools.low, pools.weight, pools.events)
+    best = len(pools.low) - np.searchsorted(pools.rate, ratios, "right")
+    _, every_hit, every_alarm = _acting(table.low, table.weight, table.events)
+    literal = len(table.low) - np.searchsorted(table.value, ratios * (1 - 1e-7))
+    events, others = hits[-1], alarms[-1]
+    perfect = events * (1 - ratios)  # savings, against never acting
+    unaided = np.maximum(perfect - others * ratios, 0)
+
+    def value(hits: Array, alarms: Array) -> Array:
+        saved = hits * (1 - ratios) - alarms * ratios
+        return np.asarray(
+            (saved - unaided) / np.where(perfect > unaided, perfect - unaided, np.nan)
+        )
+
+    return [
+        cutoff[best] if table.n_cases else ratios * np.nan,
+        value(hits[best], alarms[best]),
+        value(every_hit[literal], every_alarm[literal]),
+        hits[best] / events,
+        alarms[best] / others,
+    ]

@@ -1,0 +1,141 @@
+"""Confidence intervals that allow for cells erring together.
+
+Cases are split into a few folds that are nearly independent: runs of inits, or blocks on the map
+where there is one init. A statistic's standard error comes from leaving out each fold in turn, and
+its interval from Student's t.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xarray as xr
+from scipy.special import stdtrit
+
+from xuncert.blocks import Plan, Summary, computed
+from xuncert.cube.dims import space_dims
+from xuncert.cube.folds import spatial_folds, time_order
+from xuncert.errors import OptionError
+from xuncert.stats.jit import Array
+
+MOST_FOLDS = 6
+State = TypeVar("State")
+
+
+class Folds(NamedTuple):
+    """Each case's fold, below `MOST_FOLDS`, and in words what the folds are."""
+
+    labels: xr.DataArray
+    description: str
+
+
+def folds_of(outcome: xr.DataArray, kept: Sequence[str] = ()) -> Plan[Folds]:
+    """Folds with like shares of the outcomes. This reads those once."""
+    known = outcome.drop_vars(set(outcome.coords) - {"init", "y", "x", "spatial_ref"}).notnull()
+    cells = known.any([dim for dim in known.dims if dim not in space_dims(known)])
+    if "init" not in known.dims or "init" in kept:
+        return folds_in_space((yield from computed(cells)))
+    inits = known.any([dim for dim in known.dims if dim != "init"])
+    found = yield from computed(xr.Dataset({"inits": inits, "cells": cells}))
+    several = found["inits"].sum() > 1
+    return folds_in_time(found["inits"]) if several else folds_in_space(found["cells"])
+
+
+def folds_in_time(observed: xr.DataArray) -> Folds:
+    """Runs of the inits that `observed` marks."""
+    order = time_order(observed)
+    order = order[observed.values[order]]
+    labels, count = np.zeros(len(observed), np.int8), min(MOST_FOLDS, len(order))
+    labels[order] = np.arange(len(order)) * count // len(order)
+    return Folds(xr.DataArray(labels, dims="init"), f"{count} runs of {len(order)} inits")
+
+
+def folds_in_space(has_data: xr.DataArray) -> Folds:
+    for count in range(MOST_FOLDS, 1, -1):
+        try:
+            labels = spatial_folds(has_data, count).variable.astype(np.int8)
+        except OptionError:  # fewer places than that have data
+            continue
+        return Folds(xr.DataArray(labels), f"{count} blocks on the map, so of this init only")
+    return Folds(xr.DataArray(np.int8(0)), "nothing, since there is one place and one init")
+
+
+def per_fold(
+    summary: Summary[State], finish: Callable[[list[State]], Any] | None = None
+) -> Summary[dict[int, State]]:
+    """`summary` with a state per fold. Its last input is the folds' labels."""
+    return Summary(
+        partial(_chunk_per_fold, summary.chunk),
+        partial(_combine_per_fold, summary.combine),
+        partial(_in_order, finish) if finish else None,
+    )
+
+
+def without_each(states: Sequence[State], combine: Callable[[State, State], State]) -> list[State]:
+    """For each fold, the state of all the others; none if there is only one."""
+    if len(states) < 2:
+        return []
+    return [functools.reduce(combine, [*states[:k], *states[k + 1 :]]) for k in range(len(states))]
+
+
+def margin_of(estimates: Array, confidence: float) -> Array:
+    """Half the width of the interval, from the estimates without each fold along the first axis."""
+    count = len(estimates)
+    if count < 2:
+        return np.full(estimates.shape[1:], np.nan)
+    return np.asarray(t_factor(count, confidence) * np.sqrt((count - 1) * estimates.var(axis=0)))
+
+
+def t_factor(folds: int, confidence: float) -> float:
+    return float(stdtrit(folds - 1, (1 + confidence) / 2))
+
+
+def share_band(share: Array, cases: Array, estimates: Array, confidence: float) -> Array:
+    """The ends of Wilson's interval for a share, over as many cases as its jackknife is worth.
+
+    So the band stays within 0 and 1, and is no narrower than for `cases` independent ones (Korn
+    and Graubard's idea of an effective sample size).
+    """
+    factor = t_factor(len(estimates), confidence)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        inflation = margin_of(estimates, confidence) ** 2 / (share * (1 - share))
+        only_one_fold = np.isnan(estimates).any(axis=0)
+        spread = np.fmax(np.where(inflation < np.inf, inflation, 0), factor**2 / cases)
+        spread = np.where(only_one_fold, factor**2, spread)
+        reach = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+        return np.asarray((share + spread / 2 + np.array([-reach, reach])) / (1 + spread)).clip(
+            0, 1
+        )
+
+
+def checked_confidence(confidence: float) -> float:
+    if not (isinstance(confidence, float | np.floating) and 0 < confidence < 1):
+        raise OptionError(f"confidence= lies between 0 and 1, as in 0.9, but got {confidence!r}.")
+    return float(confidence)
+
+
+def _chunk_per_fold(chunk: Callable[..., State], *arrays: Array) -> dict[int, State]:
+    *rows, labels = arrays
+    first, last = int(labels.min()), int(labels.max())
+    if first == last:
+        return {first: chunk(*rows)}
+    masks = ((fold, labels == fold) for fold in range(first, last + 1))
+    return {fold: chunk(*(_taken(row, mask) for row in rows)) for fold, mask in masks}
+
+
+def _taken(rows: Array, mask: Array) -> Array:
+    part = np.compress(mask, rows, axis=0) if rows.ndim > 1 else rows[mask]
+    part.flags.writeable = False
+    return part
+
+
+def _combine_per_fold(
+    combine: Callable[[State, State], State], first: dict[int, State], second: dict[int, State]
+) -> dict[int, State]:
+    return first | second | {k: combine(first[k], second[k]) for k in first.keys() & second.keys()}
+
+
+def _in_order(finish: Callable[[list[State]], Any], states: dict[int, State]) -> Any:
+    return finish([states[fold] for fold in sorted(states)])
