@@ -1,5 +1,6 @@
 """`scale`, `conformal`, the maps and the quantile scores."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 
@@ -7,13 +8,14 @@ import numpy as np
 import peer_geoprior
 import scoringrules
 import xarray as xr
-from crepes import ConformalPredictiveSystem
+from crepes import ConformalRegressor
 from harness import LEVELS, Comparison, Peer, cube, through_accessor
 from mapie.regression import ConformalizedQuantileRegressor
 from scipy.special import ndtr, ndtri
 from sklearn.base import BaseEstimator, RegressorMixin
 
 THRESHOLD = 22.0
+logging.disable(logging.INFO)
 
 
 def comparisons(cell_steps: int) -> Iterator[Comparison]:
@@ -82,6 +84,8 @@ def numpy_exceedance(q: np.ndarray) -> np.ndarray:
 class Column(RegressorMixin, BaseEstimator):
     """A fitted model that predicts one column of its input, as MAPIE needs of a forecast."""
 
+    is_fitted = True
+
     def __init__(self, index: int = 0) -> None:
         self.index = index
 
@@ -109,8 +113,8 @@ def mapie_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
 def crepes_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
     results = []
     for median, outcomes in zip(q[..., 4].reshape(len(q), -1), y.reshape(len(q), -1), strict=True):
-        system = ConformalPredictiveSystem().fit(outcomes - median)
-        results.append(system.predict(median, higher_percentiles=list(100 * LEVELS)))
+        system = ConformalRegressor().fit(outcomes - median)
+        results += [system.predict_int(median, confidence=1 - 2 * low) for low in LEVELS[:4]]
     return results
 
 

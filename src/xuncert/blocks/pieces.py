@@ -117,10 +117,20 @@ def rows(array: Array, piece: Piece, shape: tuple[int, ...]) -> Array:
     part = array[
         tuple(s if n > 1 else slice(None) for s, n in zip(piece, array.shape, strict=False))
     ]
-    full = np.broadcast_to(part, extents(piece) + core)
-    result = np.ascontiguousarray(full).reshape(shape + core)
+    if part.shape != extents(piece) + core or not part.flags.c_contiguous:
+        part = _gathered(part, extents(piece))
+    result = np.asarray(part).reshape(shape + core)
     result.flags.writeable = False
     return result
+
+
+def _gathered(part: Array, sizes: tuple[int, ...]) -> Array:
+    """A contiguous copy. NumPy moves short rows far faster when each is one opaque item."""
+    core, dtype = part.shape[len(sizes) :], part.dtype
+    if len(core) != 1 or dtype.hasobject or not part.size or part.strides[-1] != dtype.itemsize:
+        return np.ascontiguousarray(np.broadcast_to(part, sizes + core))
+    items = part.view(f"V{core[0] * dtype.itemsize}")
+    return np.ascontiguousarray(np.broadcast_to(items, (*sizes, 1))).view(dtype)
 
 
 def extents(piece: Piece) -> tuple[int, ...]:

@@ -18,9 +18,11 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import exactly, levels_of
 from xuncert.errors import TooFewCasesError
 from xuncert.products.labels import units_attr
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, kernel, lean_kernel
 from xuncert.stats.order import order_statistics
 from xuncert.stats.rows import clamp, is_tidy, tidy, tidy_in_place
+
+_TILE = 512
 
 
 def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
@@ -70,13 +72,17 @@ def _errors(outwards: Array, q: Array, observed: Array) -> Array:
 def _rounded_errors(q: Array, y: Array, outwards: Array, epsilon: float, out: Array) -> None:
     """Observed minus each quantile, moved a hair outwards where adding it back would fall short."""
     rounded = q.dtype.type
-    for j in range(q.shape[1]):
-        side = outwards[j]
-        for i in range(len(q)):
-            error = rounded(y[i] - q[i, j])
-            short = (q[i, j] + error - y[i]) * side < 0
-            error += rounded(side * epsilon * (abs(y[i]) + abs(error))) if short else rounded(0)
-            out[j, i] = error if abs(error) < np.inf else np.nan
+    for start in range(0, len(q), _TILE):
+        rows, observed = q[start : start + _TILE], y[start : start + _TILE]
+        for j in range(q.shape[1]):
+            side, column = outwards[j], out[j, start : start + _TILE]
+            for i in range(len(rows)):
+                column[i] = rows[i, j]
+            for i in range(len(rows)):  # on its own, over adjacent values, this loop vectorises
+                error = rounded(observed[i] - column[i])
+                hair = rounded(side * epsilon * (abs(observed[i]) + abs(error)))
+                error += hair if (column[i] + error - observed[i]) * side < 0 else rounded(0)
+                column[i] = error if abs(error) < rounded(np.inf) else rounded(np.nan)
 
 
 def _shift(offsets: Array, bounds: Bounds, q: Array, steps: Array, out: Array) -> None:
@@ -85,7 +91,7 @@ def _shift(offsets: Array, bounds: Bounds, q: Array, steps: Array, out: Array) -
         tidy_in_place(out)
 
 
-@kernel
+@lean_kernel
 def _add(q: Array, offsets: Array, steps: Array, lower: float, upper: float, out: Array) -> None:
     for i in range(len(q)):
         for j in range(q.shape[1]):

@@ -19,7 +19,7 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import Interval, exactly, interval_of, levels_of, listed
 from xuncert.errors import CalibrationError, OptionError, TooFewCasesError
 from xuncert.stats.distribution import Position, between, position_of
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.order import order_statistics
 from xuncert.stats.rows import clamp, tidy
 
@@ -29,9 +29,10 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
     levels = levels_of(history.source)
     interval = interval_of(levels, options.interval)
     coverage = _target(interval, options)
+    fill = partial(_needed, position_of(0.5, levels), interval)
     search = order_statistics(
-        partial(_needed, position_of(0.5, levels), interval),
-        *cases,
+        np.atleast_2d,
+        map_cases(fill, *cases, dtype=cases[0].dtype),
         columns=1,
         rank=lambda _, count: math.ceil((count + 1) * coverage),
         by=["step"],
@@ -98,14 +99,12 @@ def _count_covered(interval: Interval, q: Array, observed: Array) -> Array:
     return np.asarray(covered.sum(1, keepdims=True))
 
 
-def _needed(median: Position, interval: Interval, q: Array, observed: Array) -> Array:
-    out = np.empty((1, len(q)), q.dtype)
+def _needed(median: Position, interval: Interval, q: Array, observed: Array, out: Array) -> None:
     epsilon = float(np.finfo(q.dtype).eps)
-    _needed_factors(tidy(q), observed, *median, interval.low, interval.high, epsilon, out[0])
-    return out
+    _needed_factors(tidy(q), observed, *median, interval.low, interval.high, epsilon, out)
 
 
-@kernel
+@lean_kernel
 def _needed_factors(
     q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float, out: Array
 ) -> None:
@@ -114,10 +113,10 @@ def _needed_factors(
     for i in range(len(q)):
         median = between(q, i, index, share)
         error = y[i] - median
-        reach = q[i, high if error > 0 else low] - median
-        factor = np.float64(rounded(abs(error / reach)))
-        if (rounded(median + factor * reach) - y[i]) * error < 0:
-            factor += 2 * epsilon * (abs(y[i]) + abs(error)) / abs(reach)
+        up, down = q[i, high] - median, median - q[i, low]
+        factor = np.float64(rounded(max(error / up, -error / down)))
+        if (rounded(median + factor * up) < y[i]) | (rounded(median - factor * down) > y[i]):
+            factor *= 1 + 2 * epsilon * (1 + abs(y[i] / error))
         out[i] = 0.0 if error == 0 else factor if np.isfinite(error) else np.nan
 
 
@@ -125,12 +124,12 @@ def _scale(median: Position, bounds: Bounds, q: Array, factors: Array, out: Arra
     _stretch(tidy(q), factors, *median, *bounds, out)
 
 
-@kernel
+@lean_kernel
 def _stretch(
     q: Array, factors: Array, index: int, share: float, lower: float, upper: float, out: Array
 ) -> None:
     for i in range(len(q)):
-        median, factor = between(q, i, index, share), factors[i]
+        factor = factors[i]
+        median = 0.0 if factor == 1 else between(q, i, index, share)  # 1 changes no digit
         for j in range(q.shape[1]):
-            value = q[i, j] if factor == 1 else median + factor * (q[i, j] - median)
-            out[i, j] = clamp(value, lower, upper)
+            out[i, j] = clamp(median + factor * (q[i, j] - median), lower, upper)

@@ -11,7 +11,7 @@ from xuncert.cube.bounds import carried_bounds, likely_bounds
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.levels import checked_levels, find_level, levels_of
 from xuncert.stats.distribution import Shape, position_of, quantile, shape_of
-from xuncert.stats.jit import Array, kernel, lean_kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.rows import clamp, tidy
 
 CORE = ("quantile", "side")

@@ -1,101 +1,82 @@
 """The CRPS of the interpolated distribution, tails and bounds included, in closed form.
 
 The CRPS integrates F**2 below the observation and (1 - F)**2 above it. On each segment F is the
-normal CDF of a z that is linear in the value, so all that is needed is the integral of that CDF
-squared (`area`) and, for a weighted tail, of z times it (`moment`). Both are read from cubic
-tables that are good to 1e-10, at a fifth of the cost of `erfc` and `exp`.
+normal CDF of a z that is linear in the value, so a segment costs its slope times a difference of
+`area`s. The outer segments run on to infinity. A tail's weight adds to that, and a bound takes
+off what lies beyond it.
 """
 
-import math
-
 import numpy as np
-from scipy.special import ndtr
 
-from xuncert.stats.distribution import LOWER, UPPER, Shape, count_below, slope, tail_distance
-from xuncert.stats.jit import Array, inline
+from xuncert.stats.distribution import LOWER, UPPER, Shape, place, slope, tail_distance
+from xuncert.stats.jit import Array, inline, lean_kernel
+from xuncert.stats.normal import area, moment, normal_crps
 from xuncert.stats.rows import clamp
 
-_REACH, _PER_UNIT = 8.0, 128
+
+def costs_of(shape: Shape) -> Array:
+    """Each segment's cost per unit of rise: a row each for below, above and around an outcome."""
+    costs = np.empty((3, len(shape.z) - 1))
+    _costs(shape.z, costs)
+    return costs
 
 
-def _area_exactly(z: Array) -> Array:
-    cdf, pdf = ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
-    return np.asarray(z * cdf**2 + 2 * pdf * cdf - ndtr(math.sqrt(2) * z) / math.sqrt(math.pi))
-
-
-def _moment_exactly(z: Array) -> Array:
-    cdf, pdf = ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
-    return np.asarray((z**2 - 1) * cdf**2 / 2 + z * pdf * cdf + pdf**2 / 2)
-
-
-def _cubics(values: Array, derivatives: Array) -> Array:
-    """Per interval, the coefficients of the cubic that meets both ends' values and derivatives."""
-    rise, start, end = np.diff(values), derivatives[:-1] / _PER_UNIT, derivatives[1:] / _PER_UNIT
-    return np.column_stack([values[:-1], start, 3 * rise - 2 * start - end, start + end - 2 * rise])
-
-
-_Z = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 2) / _PER_UNIT
-_AREA = _cubics(_area_exactly(_Z), ndtr(_Z) ** 2)
-_MOMENT = _cubics(_moment_exactly(_Z), _Z * ndtr(_Z) ** 2)
-
-
-def areas_of(shape: Shape) -> Array:
-    """Rows for `crps`, a column per level: its area from below and from above, and, per unit of
-    rise, the whole cost of the segment after it when that lies below or above the observation.
-    """
-    rising, falling = _area_exactly(shape.z), _area_exactly(-shape.z)
-    whole = np.diff([rising, -falling]) / np.diff(shape.z)
-    return np.vstack([rising, falling, np.pad(whole, ((0, 0), (0, 1)))])
-
-
-@inline
-def _look_up(table: Array, z: float) -> float:
-    place = (clamp(z, -_REACH, _REACH) + _REACH) * _PER_UNIT
-    k = np.uint64(place)
-    t = place - k
-    return float(table[k, 0] + t * (table[k, 1] + t * (table[k, 2] + t * table[k, 3])))
-
-
-@inline
-def _area(z: float) -> float:
-    return _look_up(_AREA, z) + max(z - _REACH, 0.0)
-
-
-@inline
-def _moment(z: float) -> float:
-    return _look_up(_MOMENT, z) if z < _REACH else (z * z - 1) / 2
-
-
-@inline
-def _tail(z: float, rise: float, weight: float, to_bound: float, to_outcome: float) -> float:
-    """A lower tail from `z` outwards, given how far out the bound and the observation lie."""
-    if rise == 0:
-        return max(to_outcome, 0.0)
-    bound = z - tail_distance(to_bound, rise, weight)
-    outcome = z - tail_distance(to_outcome, rise, weight)
-    area = _area(outcome) - _area(bound) + _area(-outcome) - _area(-z)
-    if weight == 0:
-        return rise * area
-    moment = _moment(outcome) - _moment(bound) + _moment(-z) - _moment(-outcome)
-    return rise * ((1 + 2 * weight * z) * area - 2 * weight * moment)
-
-
-@inline
-def crps(q: Array, i: int, shape: Shape, areas: Array, tails: Array, observed: float) -> float:
-    """The CRPS of a complete row against a finite observation."""
-    z, last = shape.z, q.shape[1] - 1
-    y = clamp(float(observed), shape.lower, shape.upper)
-    total = abs(observed - y)
-    below = count_below(q, i, y, True)
+@lean_kernel
+def _costs(z: Array, costs: Array) -> None:
+    last = len(z) - 1
     for j in range(last):
-        cost = areas[2, j] if j + 1 < below else areas[3, j] if j >= below else 0.0
-        total += cost * (np.float64(q[i, j + 1]) - q[i, j])
-    if 0 < below <= last:
-        j = below - 1
+        before, after = area(z[j]) if j else 0.0, area(-z[j + 1]) if j + 1 < last else 0.0
+        costs[0, j] = (area(z[j + 1]) - before) / (z[j + 1] - z[j])
+        costs[1, j] = (area(-z[j]) - after) / (z[j + 1] - z[j])
+        costs[2, j] = -(before + after) / (z[j + 1] - z[j])
+
+
+@inline
+def _tail(z: float, at: float, rise: float, weight: float, to_bound: float) -> float:
+    """What a weight and a bound change in a lower tail from `z`, with the observation `at`."""
+    change = 0.0
+    if weight != 0:
+        turn = min(at, z)
+        change = z * area(turn) - moment(turn)
+        if turn < z:
+            change += z * (area(-turn) - area(-z)) + moment(-turn) - moment(-z)
+        change *= 2 * weight
+    if to_bound < np.inf:
+        end = z - tail_distance(max(to_bound, 0.0) / rise, weight)
+        change -= (1 + 2 * weight * z) * area(end) - 2 * weight * moment(end)
+    return rise * change if rise > 0 else 0.0
+
+
+@lean_kernel
+def crps(
+    q: Array, columns: Array, y: Array, shape: Shape, costs: Array, tails: Array, work: Array
+) -> None:
+    """Put the CRPS of each row in `work[0]`; two more rows of `work` are scratch.
+
+    `columns` is `q` transposed, so that the loop over the segments vectorises across the cases.
+    """
+    z, last = shape.z, q.shape[1] - 1
+    total, inside, segment = work[0], work[1], work[2]
+    for i in range(len(q)):
+        inside[i] = clamp(y[i], shape.lower, shape.upper)
+        total[i], segment[i] = abs(y[i] - inside[i]), 0
+    for j in range(last):
+        starts, ends = columns[j], columns[j + 1]
+        below, above, around = costs[0, j], costs[1, j], costs[2, j]
+        for i in range(len(q)):
+            passed, ahead = (
+                (ends[i] <= inside[i]) & (j + 1 < last),
+                (starts[i] > inside[i]) & (j > 0),
+            )
+            total[i] += (ends[i] - starts[i]) * (below if passed else above if ahead else around)
+            segment[i] += passed
+    for i in range(len(q)):
+        j = np.uint64(np.int64(segment[i]))
         rise = slope(q, i, z, j)
-        at = z[j] + (y - q[i, j]) / rise
-        total += rise * (_area(at) - areas[0, j] + _area(-at) - areas[1, j + 1])
-    first, final = np.float64(q[i, 0]), np.float64(q[i, last])
-    total += _tail(z[0], slope(q, i, z, 0), tails[i, LOWER], first - shape.lower, first - y)
-    rise = slope(q, i, z, last - 1)
-    return total + _tail(-z[last], rise, tails[i, UPPER], shape.upper - final, y - final)
+        at = place(q, i, z, tails, inside[i], j, inside[i] >= q[i, j])
+        total[i] += rise * normal_crps(at) if rise > 0 else abs(inside[i] - q[i, j])
+        if tails[i, LOWER] != 0 or shape.lower > -np.inf:
+            total[i] += _tail(z[0], at, slope(q, i, z, 0), tails[i, LOWER], q[i, 0] - shape.lower)
+        if tails[i, UPPER] != 0 or shape.upper < np.inf:
+            rise = slope(q, i, z, last - 1)
+            total[i] += _tail(-z[last], -at, rise, tails[i, UPPER], shape.upper - q[i, last])

@@ -9,12 +9,13 @@ Every function takes tidy rows (see `rows`) and the index of one of them.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from xuncert.stats.jit import Array, inline
+from xuncert.stats.normal import normal_cdf as normal_cdf
 from xuncert.stats.rows import clamp
 
 LOWER, UPPER = 0, 1
@@ -48,11 +49,6 @@ def position_of(level: float, levels: Array) -> Position:
 
 
 @inline
-def normal_cdf(z: float) -> float:
-    return 0.5 * math.erfc(-z * math.sqrt(0.5))
-
-
-@inline
 def between(q: Array, i: int, index: int, share: float) -> float:
     """The value at a position on the straight line through two quantiles, exact at both."""
     start, end = np.float64(q[i, index]), np.float64(q[i, index + 1])
@@ -60,59 +56,65 @@ def between(q: Array, i: int, index: int, share: float) -> float:
 
 
 @inline
-def slope(q: Array, i: int, z: Array, j: int) -> float:
+def slope(q: Array, i: int, z: Array, j: Any) -> float:
     """The change in value per unit of z, from quantile j to the next."""
-    return float((np.float64(q[i, j + 1]) - q[i, j]) / (z[j + 1] - z[j]))
+    here, after = np.uint64(j), np.uint64(j) + np.uint64(1)  # unsigned: no check for negatives
+    return float((np.float64(q[i, after]) - q[i, here]) / (z[after] - z[here]))
 
 
 @inline
 def quantile(q: Array, i: int, shape: Shape, tails: Array, index: int, share: float) -> float:
     """The value at a `Position`."""
-    value = between(q, i, index, share)
-    if share < 0 or share > 1:
-        u = (shape.z[index + 1] - shape.z[index]) * (-share if share < 0 else share - 1)
-        weight = -tails[i, LOWER] if share < 0 else tails[i, UPPER]
-        value += slope(q, i, shape.z, index) * weight * u * u
-    return clamp(value, shape.lower, shape.upper)
+    beyond = -share if share < 0 else share - 1 if share > 1 else 0.0
+    weight = -tails[i, LOWER] if share < 0 else tails[i, UPPER]
+    bend = weight * beyond * beyond * (shape.z[index + 1] - shape.z[index])
+    return clamp(between(q, i, index, share + bend), shape.lower, shape.upper)
 
 
 @inline
-def tail_distance(gap: float, slope: float, weight: float) -> float:
-    """How far in z a tail runs before its value has moved by `gap`."""
-    if gap <= 0:
-        return 0.0
-    ratio = gap / slope
-    if weight == 0 or ratio == np.inf:
-        return ratio
-    return 2 * ratio / (1 + math.sqrt(1 + 4 * weight * ratio))
+def tail_distance(straight: float, weight: float) -> float:
+    """How far in z a weighted tail runs to reach what a straight one does at `straight`."""
+    bent = 2 * straight / (1 + math.sqrt(1 + 4 * weight * straight))
+    return bent if straight < np.inf else straight
 
 
 @inline
 def count_below(q: Array, i: int, value: float, inclusive: bool) -> int:
     count = 0
-    for j in range(q.shape[1]):
-        count += (q[i, j] <= value) if inclusive else (q[i, j] < value)
+    if inclusive:
+        for j in range(q.shape[1]):
+            count += q[i, j] <= value
+    else:
+        for j in range(q.shape[1]):
+            count += q[i, j] < value
     return count
+
+
+@inline
+def place(q: Array, i: int, z: Array, tails: Array, value: float, j: Any, past: bool) -> float:
+    """The z of a value on segment j, bounds aside. `past`: whether it is past the segment's start.
+
+    Where a value falls cannot be predicted, so no branch depends on that.
+    """
+    rise = slope(q, i, z, j)
+    at = z[j] + (np.float64(value) - q[i, j]) / rise
+    if rise == 0:  # only a tail can be flat here: all its mass is at the outer quantile
+        at = np.inf if past else -np.inf
+    elif tails[i, LOWER] != 0 or tails[i, UPPER] != 0:
+        edge = clamp(at, z[0], z[len(z) - 1])
+        bent = tail_distance(abs(at - edge), tails[i, np.uint64(past)])
+        at = edge + math.copysign(bent, at - edge)
+    return float(at)
 
 
 @inline
 def probit(q: Array, i: int, shape: Shape, tails: Array, value: float, inclusive: bool) -> float:
     """The probit of P(X <= value), or of P(X < value) if not `inclusive`."""
-    z, last = shape.z, q.shape[1] - 1
-    if np.isnan(q[i, 0]) or np.isnan(value):
-        return np.nan
-    if value < shape.lower or (value == shape.lower and not inclusive):
-        return -np.inf
-    if value > shape.upper or (value == shape.upper and inclusive):
-        return np.inf
     below = count_below(q, i, value, inclusive)
-    j = min(max(below - 1, 0), last - 1)
-    rise = slope(q, i, z, j)
-    if rise == 0:  # only a tail can be flat here: all its mass is at the outer quantile
-        return -np.inf if below == 0 else np.inf
-    x = np.float64(value)
-    if below == 0:
-        return float(z[0] - tail_distance(q[i, 0] - x, rise, tails[i, LOWER]))
-    if below > last:
-        return float(z[last] + tail_distance(x - q[i, last], rise, tails[i, UPPER]))
-    return float(z[j] + (x - q[i, j]) / rise)
+    segment = np.uint64(below - (below > 0) - (below == q.shape[1]))
+    at = place(q, i, shape.z, tails, value, segment, below > 0)
+    if (value < shape.lower) | ((value == shape.lower) & (not inclusive)):
+        at = -np.inf
+    if (value > shape.upper) | ((value == shape.upper) & inclusive):
+        at = np.inf
+    return np.nan if np.isnan(q[i, 0] + value) else at

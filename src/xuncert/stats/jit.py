@@ -20,6 +20,17 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
 
 
+def lean_kernel(function: F) -> F:
+    """`kernel` for a loop that neither makes nor returns arrays, and so needs no reference counts.
+
+    numba otherwise counts each array into and out of every `inline` call, at 40 ns a case.
+    """
+    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", _nrt=False))
+
+
 def inline(function: F) -> F:
-    """Compile a few lines that kernels call for every case, into those kernels."""
-    return cast(F, numba.njit(function, forceinline=True, error_model="numpy"))
+    """Compile a few lines that kernels call for every case, into those kernels.
+
+    As in a `lean_kernel`, they can neither make nor return arrays.
+    """
+    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))

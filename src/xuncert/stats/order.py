@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Plan, Summary, computed, summarise
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, inline, kernel
 
 _BITS = 16
 _BINS = 1 << _BITS
@@ -102,6 +102,8 @@ def _gather(values: Callable[..., Array], *arrays: Array) -> list[_Candidates | 
 def _candidates(column: Array, search: _Search) -> _Candidates:
     bits = column.view(f"u{column.itemsize}")
     shift = 8 * column.itemsize - search.known_bits - _BITS
+    if not search.known_bits and len(column) > _BINS:
+        return _Candidates(column.dtype, shift, counts=_leading_histogram(column, bits))
     keys = _matching_keys(column, bits, search.known_bits, np.uint64(search.prefix))
     return _bounded(_Candidates(column.dtype, shift, keys.copy()))
 
@@ -145,19 +147,33 @@ def _from_key(key: int, dtype: np.dtype[np.floating]) -> float:
     return float(np.array(bits, f"u{dtype.itemsize}").view(dtype))
 
 
+@inline
+def _key(bits: Array, i: int) -> np.uint64:
+    """An integer that orders as the float does."""
+    top, word = np.uint64(8 * bits.itemsize - 1), np.uint64(bits[i])
+    sign = np.uint64(1) << top
+    return word ^ (sign | (word >> top) * (sign - np.uint64(1)))
+
+
 @kernel
 def _matching_keys(values: Array, bits: Array, known_bits: int, prefix: np.uint64) -> Array:
-    """The order-preserving integer keys of the values whose leading bits are `prefix`."""
-    top = np.uint64(8 * bits.itemsize - 1)
-    sign, rest = np.uint64(1) << top, top - np.uint64(known_bits)
+    """The keys of the values whose leading bits are `prefix`."""
+    rest = np.uint64(8 * bits.itemsize - 1 - known_bits)
     keys = np.empty(len(bits), bits.dtype)
     count = 0
     for i in range(len(bits)):
-        word = np.uint64(bits[i])
-        key = word ^ (sign | (word >> top) * (sign - np.uint64(1)))
-        keys[count] = key
-        count += (values[i] == values[i]) & (key >> rest >> np.uint64(1) == prefix)
+        if _key(bits, i) >> rest >> np.uint64(1) == prefix and not np.isnan(values[i]):
+            keys[count] = _key(bits, i)
+            count += 1
     return keys[:count]
+
+
+@kernel
+def _leading_histogram(values: Array, bits: Array) -> Array:
+    counts = np.zeros(_BINS, np.int64)
+    for i in range(len(bits)):
+        counts[_key(bits, i) >> np.uint64(8 * bits.itemsize - _BITS)] += values[i] == values[i]
+    return counts
 
 
 @kernel

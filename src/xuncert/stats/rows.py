@@ -18,22 +18,20 @@ def tidy(quantiles: Array) -> Array:
 
 @kernel
 def is_tidy(quantiles: Array) -> bool:
-    """Count faults between all neighbours in memory, which vectorises, less those between rows."""
+    """Compare all neighbours in memory, which vectorises, but not those in different rows."""
     values, width = quantiles.ravel(), quantiles.shape[1]
-    if not values.size:
-        return True
-    later = values[1:]
-    faults = int(np.isinf(values[0]))
-    for i in range(later.size):
-        faults += _out_of_order(values[i], later[i]) + (abs(later[i]) == np.inf)
-    for i in range(1, len(quantiles)):
-        faults -= _out_of_order(quantiles[i - 1, width - 1], quantiles[i, 0])
-    return faults == 0
-
-
-@inline
-def _out_of_order(first: float, second: float) -> int:
-    return int((second < first) | ((first != first) != (second != second)))
+    infinity = values.dtype.type(np.inf)
+    same_row = np.ones(64 * width, np.int32)
+    for end in range(width - 1, len(same_row), width):
+        same_row[end] = 0
+    faulty = len(values) > 0 and abs(values[0]) == infinity
+    for start in range(0, len(values) - 1, len(same_row)):
+        earlier, later = values[start:], values[start + 1 : start + 1 + len(same_row)]
+        for k in range(len(later)):
+            a, b = earlier[k], later[k]
+            out_of_order = (b < a) | ((a != a) != (b != b))
+            faulty |= (out_of_order & (same_row[k] != 0)) | (abs(b) == infinity)
+    return not faulty
 
 
 @kernel

@@ -32,7 +32,7 @@ def powers_of(z: Array) -> Array:
     for k in range(last + 2):
         start = z[k] if k < last else -z[0] if k == last else z[last]
         for power, value in enumerate(_powers(start, z[k + 1] - z[k] if k < last else np.inf)):
-            powers[k, power] = value
+            powers[k, power] = value / (z[k + 1] - z[k]) ** power if k < last else value
     return powers
 
 
@@ -41,7 +41,11 @@ def _tail(
     z: float, start: float, rise: float, weight: float, to_bound: float, whole: _Powers
 ) -> tuple[float, float]:
     """An upper tail's part of E[X] and E[X**2]."""
-    reach = tail_distance(to_bound, rise, weight) if rise > 0 else np.inf
+    reach = (
+        tail_distance(max(to_bound, 0.0) / rise, weight)
+        if rise > 0 and to_bound < np.inf
+        else np.inf
+    )
     m = whole if z + reach > 9 else _powers(z, reach)
     mean = rise * (m[1] + weight * m[2])
     square = rise * rise * (m[2] + 2 * weight * m[3] + weight * weight * m[4])
@@ -62,7 +66,7 @@ def standard_deviation(q: Array, i: int, shape: Shape, powers: Array, tails: Arr
     centre = np.float64(q[i, last // 2])
     mean = square = 0.0
     for j in range(last):
-        start, rise = q[i, j] - centre, slope(q, i, z, j)
+        start, rise = q[i, j] - centre, np.float64(q[i, j + 1]) - q[i, j]
         mean += start * powers[j, 0] + rise * powers[j, 1]
         square += start * (start * powers[j, 0] + 2 * rise * powers[j, 1])
         square += rise * rise * powers[j, 2]

@@ -1,0 +1,77 @@
+"""Functions of the standard normal, from tables that cost a fifth of `erfc` and never branch.
+
+Each table holds a Taylor polynomial per node. The CDF is good to 1e-12 of its value out to eight
+standard deviations, and the integrals to 1e-13.
+"""
+
+import math
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermevander
+from scipy.special import ndtr
+
+from xuncert.stats.jit import Array, inline
+
+_FIRST, _LAST, _PER_UNIT, _TERMS = -38.0, 8.5, 64, 8
+_Z = np.arange(_FIRST * _PER_UNIT, _LAST * _PER_UNIT + 1) / _PER_UNIT
+_NEAR = _Z >= -_LAST
+
+
+def _integral(start: Array, series: Array) -> Array:
+    """A Taylor series per row, integrated."""
+    return np.column_stack([start, series[:, : _TERMS - 1] / np.arange(1, _TERMS)])
+
+
+def _tables() -> tuple[Array, ...]:
+    z, cdf, pdf = _Z, ndtr(_Z), np.exp(-(_Z**2) / 2) / math.sqrt(2 * math.pi)
+    factorials = [math.factorial(k) for k in range(_TERMS)]
+    series = _integral(cdf, pdf[:, None] * hermevander(-z, _TERMS - 1) / factorials)
+    square = np.column_stack(
+        [(series[:, : k + 1] * series[:, k::-1]).sum(1) for k in range(_TERMS)]
+    )
+    times_z = z[:, None] * square + np.pad(square[:, :-1], ((0, 0), (1, 0)))
+    area = z * cdf**2 + 2 * pdf * cdf - ndtr(math.sqrt(2) * z) / math.sqrt(math.pi)
+    moment = (z**2 - 1) * cdf**2 / 2 + z * pdf * cdf + pdf**2 / 2
+    series[0] = 0  # so that minus infinity gives exactly 0
+    tables = series, _integral(area, square)[_NEAR], _integral(moment, times_z)[_NEAR]
+    return tuple(map(np.ascontiguousarray, tables))
+
+
+_CDF, _AREA, _MOMENT = _tables()
+_CRPS = _AREA + _AREA[::-1] * (-1) ** np.arange(_TERMS)
+
+
+@inline
+def _look_up(table: Array, first: float, z: float) -> float:
+    """The ends of the table stand for all beyond them. NaN stays NaN."""
+    inside = z if z > first else first
+    inside = inside if inside < _LAST else _LAST
+    k = np.uint64(np.int64((inside - first) * _PER_UNIT + 0.5))
+    t = inside - (first + np.int64(k) / _PER_UNIT)
+    t2 = t * t
+    low = table[k, 0] + t * table[k, 1] + t2 * (table[k, 2] + t * table[k, 3])
+    high = table[k, 4] + t * table[k, 5] + t2 * (table[k, 6] + t * table[k, 7])
+    return float(low + t2 * t2 * high) if z == z else z
+
+
+@inline
+def normal_cdf(z: float) -> float:
+    return _look_up(_CDF, _FIRST, z)
+
+
+@inline
+def area(z: float) -> float:
+    """The integral, up to z, of the CDF squared."""
+    return _look_up(_AREA, -_LAST, z) + (z - _LAST if z > _LAST else 0.0)
+
+
+@inline
+def normal_crps(z: float) -> float:
+    """`area(z) + area(-z)`: the CRPS of a standard normal against z."""
+    return _look_up(_CRPS, -_LAST, z) + (abs(z) - _LAST if abs(z) > _LAST else 0.0)
+
+
+@inline
+def moment(z: float) -> float:
+    """The integral, up to z, of z times the CDF squared."""
+    return _look_up(_MOMENT, -_LAST, z) if z < _LAST else (z * z - 1) / 2
