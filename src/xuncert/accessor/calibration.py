@@ -30,7 +30,8 @@ class CalibrationMethods(Methods):
             per: For probabilities: `"step"` fits each step apart, None pools them, and `"auto"`
                 fits them apart where each has enough events.
             **options: `predictors=` (extra fields for `regression`); `interval=`, `coverage=` and
-                `tolerance=` (for `scale`); `unseen_steps=` (skip steps with no observations).
+                `tolerance=` (for `scale`); `weights=` (a DataArray, for probabilities);
+                `unseen_steps=` (skip steps with no observations).
 
         Returns:
             A plain Dataset. Save it with `.uncert.to_netcdf()`, and open it with xarray.
@@ -58,7 +59,7 @@ class CalibrationMethods(Methods):
         Args:
             using: A history to fit on, or a calibration. With neither, the forecast's own
                 observations serve: by cross-validation if it has several inits, else in-sample.
-            keep_original: Keep the input as `forecast_raw`.
+            keep_original: Keep the input as `forecast_raw` or `probability_raw`.
             unseen_steps: For steps that the fit never saw, `"nearest"` borrows the nearest
                 fitted step and `"raw"` leaves them as they are.
             **fit_options: As for `fit`.
@@ -78,7 +79,7 @@ class CalibrationMethods(Methods):
             folds: How many contiguous runs of inits (at most one per init), or blocks on the map
                 if there is one init. `"forward"` fits each init on what was known when it was
                 issued, and leaves it raw while that is too little.
-            keep_original: Keep the input as `forecast_raw`.
+            keep_original: Keep the input as `forecast_raw` or `probability_raw`.
             **fit_options: As for `fit`.
         """
         from xuncert.calibration import cross_validate

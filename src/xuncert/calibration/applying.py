@@ -4,28 +4,28 @@ import numpy as np
 import xarray as xr
 
 from xuncert.calibration import seen, stored
-from xuncert.calibration.methods import METHODS
+from xuncert.calibration.kinds import check_suits, kind_of
 from xuncert.calibration.options import UnseenSteps
-from xuncert.cube.bounds import carried_bounds
-from xuncert.cube.dims import quantiles_of
+from xuncert.cube.distribution import UNCORRECTED
 from xuncert.cube.evaluation import IN_SAMPLE
-from xuncert.cube.levels import levels_of
 from xuncert.errors import CalibrationError
+from xuncert.products.stage import carried_coords, neutral
 from xuncert.stats.jit import Array
 
-_OF_THE_OLD_FORECAST = (
-    "forecast_raw", "exceedance", "extrapolated", "predictive_sd",
-    "residual_sd", "residual_mean", "residual_rmse",
+_OF_THE_OLD_QUANTILES = (
+    "exceedance", "extrapolated", "predictive_sd", "residual_sd", "residual_mean", "residual_rmse",
 )  # fmt: skip
-_OF_THE_OLD_VALUES = ("actual_range", "valid_range", "valid_min", "valid_max", "unseen_steps")
+_OF_THE_OLD_VALUES = (
+    "actual_range", "valid_range", "valid_min", "valid_max", "unseen_steps", UNCORRECTED,
+)  # fmt: skip
 
 
 def calibrated(
     ds: xr.Dataset, calibration: xr.Dataset, unseen_steps: UnseenSteps, label: str | None = None
 ) -> xr.DataArray:
     """The calibrated forecast. Its `evaluation` is `label`, or what the fit's record says."""
-    raw = quantiles_of(ds, "This calibration")
-    stored.check_fits(raw, levels_of(calibration), calibration.attrs.get("forecast_units"))
+    check_suits(ds, calibration, is_calibration=True)
+    raw = uncorrected(ds)
     identity = calibration.attrs["calibration_id"]
     earlier = str(raw.attrs.get("calibration_ids", "")).split()
     if identity in earlier:
@@ -38,20 +38,32 @@ def calibrated(
     matched = calibration.isel(step=_selector(positions.clip(0))).assign_coords(
         step=ds["step"].variable
     )
-    bounds = carried_bounds(calibration)
-    values = METHODS[calibration.attrs["method"]].apply(ds, matched, bounds).variable
+    new = kind_of(ds).apply(ds, matched)
+    values, carried = new.variable, {name: new[name].variable for name in carried_coords(new)}
     if (positions < 0).any():
-        values = values.where(xr.Variable("step", positions >= 0), raw.variable)
+        has_fit = xr.Variable("step", positions >= 0)
+        values = values.where(has_fit, raw.variable)
+        carried = {
+            name: own.copy(data=own.where(has_fit, neutral(name)).data)
+            for name, own in carried.items()
+        }
     attrs = {key: value for key, value in raw.attrs.items() if key not in _OF_THE_OLD_VALUES}
-    attrs |= bounds.as_attrs() | {
+    attrs |= new.attrs | {
         "calibration_method": calibration.attrs["method"],
         "calibration_ids": " ".join([*earlier, identity]),
     }
     if len(unseen := steps[~steps.isin(fitted)]):
         attrs["unseen_steps"] = f"{unseen_steps}: {', '.join(map(str, unseen))}"
-    result = xr.DataArray(values.transpose(*raw.dims).data, raw.coords, raw.dims, raw.name, attrs)
+    result = raw.copy(deep=False, data=values.transpose(*raw.dims).data)
+    result.attrs, result.encoding = attrs, {}
     labels = seen.evaluation(ds, matched) if label is None else xr.Variable((), label)
-    return labelled(result, labels)
+    return labelled(result.assign_coords(carried) if carried else result, labels)
+
+
+def uncorrected(ds: xr.Dataset) -> xr.DataArray:
+    """The variable to calibrate, without the tails and maps of any earlier calibration."""
+    raw = ds[kind_of(ds).variable]
+    return raw.drop_vars(earlier) if (earlier := carried_coords(raw)) else raw
 
 
 def labelled(forecast: xr.DataArray, labels: xr.Variable) -> xr.DataArray:
@@ -65,12 +77,16 @@ def labelled(forecast: xr.DataArray, labels: xr.Variable) -> xr.DataArray:
 def with_forecast(ds: xr.Dataset, forecast: xr.DataArray, keep_original: bool) -> xr.Dataset:
     """`ds` with its forecast replaced, and without what was derived from the old one."""
     name = str(forecast.name)
-    stale = [*_OF_THE_OLD_FORECAST, "evaluation"]
+    derived = _OF_THE_OLD_QUANTILES if name == "forecast" else ()
+    stale = [*derived, f"{name}_raw", "evaluation", *carried_coords(ds)]
     result = ds.drop_vars(stale, errors="ignore").assign({name: forecast.variable})
     result = result.assign_coords(
         {key: value for key, value in forecast.coords.variables.items() if key not in ds.xindexes}
     )
-    return result.assign({f"{name}_raw": ds[name].variable}) if keep_original else result
+    if not keep_original:
+        return result
+    original = ds[name].assign_attrs({UNCORRECTED: "true"} if carried_coords(result) else {})
+    return result.assign({f"{name}_raw": original.variable})
 
 
 def _selector(positions: Array) -> slice | Array:

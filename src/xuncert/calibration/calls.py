@@ -11,10 +11,10 @@ from xuncert.calibration.applying import calibrated, with_forecast
 from xuncert.calibration.fitting import fit_history
 from xuncert.calibration.history import History, survey
 from xuncert.calibration.holdout import Folds, hold_out
+from xuncert.calibration.kinds import check_suits
 from xuncert.calibration.options import FitOptions
 from xuncert.calibration.predictors import with_predictors
 from xuncert.cube.evaluation import IN_SAMPLE
-from xuncert.cube.levels import levels_of
 from xuncert.cube.model import as_forecast
 from xuncert.errors import InputError, OptionError
 
@@ -61,9 +61,7 @@ def history_of(ds: xr.Dataset, options: FitOptions) -> History:
 
 def check_compatible(ds: xr.Dataset, history: xr.Dataset, options: FitOptions) -> None:
     """Refuse, before any fitting, a history whose fit would be refused."""
-    if "forecast" in ds and "forecast" in history:
-        units = history["forecast"].attrs.get("units")
-        stored.check_fits(ds["forecast"], levels_of(history), units)
+    check_suits(ds, history, is_calibration=False)
     stored.match_steps(ds.indexes["step"], history.indexes["step"], options.unseen_steps)
 
 

@@ -7,10 +7,10 @@ import xarray as xr
 
 from xuncert.blocks import Plan, Reduction, computed, reduce_cases
 from xuncert.calibration.history import History
-from xuncert.calibration.seen import BUCKETS, fingerprint
+from xuncert.calibration.seen import BUCKETS, fingerprint, marked_cases
 from xuncert.cube.bounds import Bounds
 from xuncert.errors import TooFewCasesError
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.rows import is_tidy, tidy_in_place
 
 # A state is two counts, then values that merge by their minimum.
@@ -34,7 +34,7 @@ class Census(NamedTuple):
 
 def take_census(history: History) -> Plan[Census]:
     reduction = Reduction(_census, _combine, np.asarray, _WIDTH)
-    lazy = reduce_cases(reduction, history.source["forecast"], history.observed, by=["step"])
+    lazy = reduce_cases(reduction, *marked_cases(history.source, history.observed), by=["step"])
     state = (yield from computed(lazy)).values
     if len(empty := lazy.indexes["step"][state[:, _CASES] == 0]):
         raise TooFewCasesError(
@@ -66,7 +66,7 @@ def _census(quantiles: Array, observed: Array) -> Array:
     return state
 
 
-@kernel
+@lean_kernel
 def _tally(q: Array, observed: Array, state: Array) -> None:
     count, least, greatest = 0, np.inf, -np.inf
     smallest = state[_FINGERPRINTS:]
@@ -75,7 +75,7 @@ def _tally(q: Array, observed: Array, state: Array) -> None:
         if np.isfinite(first) and np.isfinite(y):
             count += 1
             least, greatest = min(least, min(first, y)), max(greatest, max(last, y))
-            bucket, value = fingerprint(first, last, y)
+            bucket, value = fingerprint(q, i, y)
             if value < smallest[bucket]:
                 smallest[bucket] = value
     state[_CASES], state[_LEAST], state[_MINUS_GREATEST] = count, least, -greatest

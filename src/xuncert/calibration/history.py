@@ -10,6 +10,7 @@ from xuncert.blocks import Plan, Reduction, computed, reduce_cases
 from xuncert.cube.dims import observed_of
 from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
+from xuncert.verification.jackknife import folds_in_time, folds_of
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,13 @@ def survey(ds: xr.Dataset) -> Plan[History]:
             "observations cover the forecast's cells and valid times."
         )
     return History(ds, counts, counts > 0)
+
+
+def inner_folds(history: History) -> Plan[xr.DataArray]:
+    """Labels by which a fit can try things out within its own cases."""
+    if history.observed_inits > 1:
+        return folds_in_time(history.known.any("step")).labels
+    return (yield from folds_of(history.observed)).labels
 
 
 def _count(observed: Array) -> Array:

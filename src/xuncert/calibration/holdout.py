@@ -2,21 +2,23 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Plan, computed, is_lazy, together
-from xuncert.calibration.applying import calibrated, labelled
-from xuncert.calibration.fitting import choose_method, fit_history
+from xuncert.calibration.applying import calibrated, labelled, uncorrected
+from xuncert.calibration.fitting import fit_history
 from xuncert.calibration.history import History
+from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.options import FitOptions
 from xuncert.cube import folds as splits
 from xuncert.cube.dims import space_dims
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, RAW, TRANSFERRED
 from xuncert.errors import OptionError, TooFewCasesError
+from xuncert.products.stage import carried_coords, neutral
 
 Folds = int | Literal["forward"]
 
@@ -41,7 +43,7 @@ def hold_out(
     """All the fits share their passes. `fit_whole` adds the fit on everything to those."""
     if folds != "forward" and not (isinstance(folds, int | np.integer) and folds >= 2):
         raise OptionError(f'folds= is a number, 2 or more, or "forward", but got {folds!r}.')
-    choose_method(history, options)
+    kind_of(history.source).check_options(history, options)
     if folds == "forward":
         return (yield from _forward(history, options, fit_whole))
     if history.observed_inits > 1:
@@ -129,7 +131,7 @@ def _fit_if_enough(history: History, options: FitOptions) -> Plan[xr.Dataset | N
 
 def _along_init(ds: xr.Dataset, parts: list[_Part], options: FitOptions) -> xr.DataArray:
     """Each run of inits calibrated by its part, joined without a second copy of the cube."""
-    raw = ds["forecast"]
+    raw = uncorrected(ds)
     data: Any = [] if is_lazy(raw) else np.empty(raw.shape, raw.dtype)
     runs = []
     for inits, run in _runs(ds, parts, options):
@@ -142,7 +144,20 @@ def _along_init(ds: xr.Dataset, parts: list[_Part], options: FitOptions) -> xr.D
     labels = xr.Variable.concat([run["evaluation"].variable for run in runs], "init")
     attrs = {key: value for run in runs for key, value in run.attrs.items()}
     result = xr.DataArray(values, raw.coords, raw.dims, raw.name, attrs)
-    return result.assign_coords(evaluation=labels)
+    return result.assign_coords({"evaluation": labels, **_carried_along_init(runs)})
+
+
+def _carried_along_init(runs: list[xr.DataArray]) -> dict[Hashable, xr.Variable]:
+    """Each run's own tails and maps; neutral ones where it was left raw."""
+    joined = {}
+    for name, like in {n: run[n].variable for run in runs for n in carried_coords(run)}.items():
+        rows = [
+            run[name].values if name in run.coords else np.full_like(like.values, neutral(name))
+            for run in runs
+        ]
+        repeated = np.repeat(rows, [run.sizes["init"] for run in runs], axis=0)
+        joined[name] = xr.Variable(("init", "step"), repeated, like.attrs)
+    return joined
 
 
 def _runs(
@@ -153,13 +168,19 @@ def _runs(
         inits = slice(positions[0], positions[-1] + 1)
         calibration, label = parts[positions[0]]
         if calibration is None:
-            yield inits, labelled(ds["forecast"].isel(init=inits), xr.Variable((), label))
+            yield inits, labelled(uncorrected(ds).isel(init=inits), xr.Variable((), label))
         else:
             yield inits, calibrated(ds.isel(init=inits), calibration, options.unseen_steps, label)
 
 
 def _overwritten(base: xr.DataArray, where: xr.Variable, new: xr.DataArray) -> xr.DataArray:
     """`base`, which nobody else holds, with `new` where asked; in place if it is in memory."""
+    if is_lazy(base):
+        where = where.chunk({dim: base.chunksizes[dim] for dim in where.dims})
+    for name in carried_coords(base):
+        merged = base[name].variable.where(~where, new[name].variable)
+        merged = merged.transpose(*base.dims, missing_dims="ignore")
+        base = base.assign_coords({name: (merged.dims, merged.data, new[name].attrs)})
     if is_lazy(base):
         return base.copy(data=base.variable.where(~where, new.variable).data)
     np.copyto(base.values, new.values, where=where.set_dims(base.dims).values)

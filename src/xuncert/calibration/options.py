@@ -24,6 +24,7 @@ class FitOptions:
     coverage: float | None = None
     tolerance: float | None = None
     predictors: Any = None
+    weights: Any = None
 
     @classmethod
     def of(cls, **options: Any) -> "FitOptions":
@@ -34,6 +35,14 @@ class FitOptions:
         check_choice("unseen_steps=", result.unseen_steps, ["error", "nearest", "raw"])
         check_choice("per=", result.per, ["auto", "step", None])
         return result
+
+
+def refuse_options(options: FitOptions, names: Sequence[str], kind: str) -> None:
+    """Refuse any of those options that was given."""
+    for name in names:
+        value, default = getattr(options, name), getattr(FitOptions, name)
+        if value is not default and not (isinstance(value, str) and value == default):
+            raise OptionError(f"{name}= does not apply to a forecast of {kind}. Leave it out.")
 
 
 def check_choice(what: str, value: object, choices: Sequence[object]) -> None:

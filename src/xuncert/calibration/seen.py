@@ -45,13 +45,25 @@ def evaluation(ds: xr.Dataset, calibration: xr.Dataset) -> xr.Variable:
             seen = seen.any([dim for dim in seen.dims if dim != "init"]).set_dims(inits)
             label = IN_SAMPLE if _overlaps(ds, calibration) else HELD_OUT_IN_SPACE
             return xr.Variable(seen.dims, np.where(seen.values, label, TRANSFERRED))
-    if not {"forecast", "observed"} <= set(ds) or "seen_fingerprint" not in calibration:
+    outcome = ds.get("event" if "probability" in ds else "observed")
+    if outcome is None or "seen_fingerprint" not in calibration:
         return xr.Variable(tuple(inits), np.full(tuple(inits.values()), TRANSFERRED))
     table = calibration["seen_fingerprint"].transpose("step", "bucket").values
     steps = xr.DataArray(np.arange(len(table), dtype=np.int32), dims="step")
     reduction = Reduction(partial(_compare, np.array(table)), np.add, _verdict, 1, "U11")
-    labels = reduce_cases(reduction, ds["forecast"], ds["observed"], steps, by=list(inits))
+    labels = reduce_cases(reduction, *marked_cases(ds, outcome), steps, by=list(inits))
     return labels.variable.isel(field=0)
+
+
+def marked_cases(ds: xr.Dataset, outcome: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+    """What fingerprints are made of. A probability is a row of one, at the lowest threshold."""
+    if "probability" not in ds:
+        return ds["forecast"], outcome
+    lowest = {"threshold": int(ds["threshold"].values.argmin())} if "threshold" in ds.dims else {}
+    probability, event = (
+        a.isel(lowest, missing_dims="ignore") for a in (ds["probability"], outcome)
+    )
+    return probability.expand_dims("quantile", -1), event
 
 
 def _dates(ds: xr.Dataset) -> dict[str, xr.Variable]:
@@ -95,17 +107,20 @@ def _overlaps(ds: xr.Dataset, calibration: xr.Dataset) -> bool:
 
 
 @inline
-def fingerprint(first: float, last: float, observed: float) -> tuple[int, float]:
+def fingerprint(q: Array, i: int, observed: float) -> tuple[int, float]:
     """A case's bucket and a 52-bit hash, the same in float32 and float64.
 
-    A forecast with no spread, such as a dry day, recurs in any history and gets none.
+    A forecast with no spread, such as a dry day or a probability of 0, recurs in any history and
+    gets none.
     """
+    first, last = q[i, 0], q[i, q.shape[1] - 1]
+    has_spread = first < last if q.shape[1] > 1 else 0 < first < 1
     word = np.uint64(0)
     for part in (np.float32(first), np.float32(last), np.float32(observed)):
         word = (word ^ np.uint64(np.float32(part).view(np.uint32))) * np.uint64(0x9E3779B97F4A7C15)
         word ^= word >> np.uint64(29)
     value = float(np.int64(word >> np.uint64(12)))
-    return int(np.int64(word & np.uint64(BUCKETS - 1))), value if first < last else np.inf
+    return int(np.int64(word & np.uint64(BUCKETS - 1))), value if has_spread else np.inf
 
 
 def _compare(table: Array, q: Array, observed: Array, steps: Array) -> Array:
@@ -117,8 +132,9 @@ def _matches(table: Array, q: Array, observed: Array, steps: Array) -> Array:
     """Per group, the fingerprints that equal their bucket's smallest, and those below it."""
     counts = np.zeros((len(q), 2))
     for g in range(len(q)):
-        for i in range(q.shape[1]):
-            bucket, value = fingerprint(q[g, i, 0], q[g, i, q.shape[2] - 1], observed[g, i])
+        rows = q[g]
+        for i in range(len(rows)):
+            bucket, value = fingerprint(rows, i, observed[g, i])
             smallest = table[steps[g, i], bucket]
             if value <= smallest and value < np.inf and np.isfinite(observed[g, i]):
                 counts[g, int(value < smallest)] += 1

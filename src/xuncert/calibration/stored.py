@@ -7,9 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.calibration.options import UnseenSteps
-from xuncert.cube.levels import levels_of, listed, same_levels
-from xuncert.cube.units import same_units
-from xuncert.errors import CalibrationError, LevelError, UnitsError
+from xuncert.errors import CalibrationError
 from xuncert.stats.jit import Array
 
 FORMAT = 1
@@ -17,11 +15,8 @@ FORMAT = 1
 _FORMAT_KEY = "xuncert_calibration_format"
 
 
-def header(kind: str, forecast: xr.DataArray) -> dict[str, Any]:
-    attrs = {"title": "xuncert calibration", _FORMAT_KEY: FORMAT, "kind": kind}
-    return attrs | (
-        {"forecast_units": forecast.attrs["units"]} if "units" in forecast.attrs else {}
-    )
+def header(kind: str) -> dict[str, Any]:
+    return {"title": "xuncert calibration", _FORMAT_KEY: FORMAT, "kind": kind}
 
 
 def is_calibration(obj: object) -> bool:
@@ -41,22 +36,6 @@ def opened(calibration: xr.Dataset) -> xr.Dataset:
             "Upgrade xuncert, or fit again."
         )
     return calibration
-
-
-def check_fits(forecast: xr.DataArray, levels: Array, units: str | None) -> None:
-    """Refuse a forecast with other levels or units than those of the fit."""
-    if not same_levels(levels_of(forecast), levels):
-        raise LevelError(
-            f"The forecast has the levels {listed(levels_of(forecast))}, but the fit is for "
-            f"{listed(levels)}. Interpolate the forecast with at_levels({listed(levels)}), or open "
-            f"it with levels= (--levels {listed(levels)[1:-1].replace(' ', '')})."
-        )
-    own = forecast.attrs.get("units")
-    if own and units and not same_units(own, units):
-        raise UnitsError(
-            f"The forecast is in {own!r}, but the fit is for {units!r}. Open the forecast with "
-            f"units={units!r} to convert it, or fit again on a history in {own!r}."
-        )
 
 
 def match_steps(steps: pd.Index, fitted: pd.Index, unseen_steps: UnseenSteps) -> Array:

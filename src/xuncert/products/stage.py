@@ -15,6 +15,7 @@ import xarray as xr
 
 from xuncert.cube.distribution import TAILS, uses_coordinates
 from xuncert.cube.units import converted, units_of
+from xuncert.products.labels import units_attr
 from xuncert.stats.jit import Array, kernel
 from xuncert.stats.logistic import beta_map
 
@@ -35,23 +36,26 @@ class Stage(NamedTuple):
     coefficients: xr.DataArray
 
 
-def stage_coords(coefficients: xr.DataArray, below: bool) -> dict[Hashable, xr.Variable]:
-    """The coordinates that carry maps given along `threshold` and `coefficient`."""
-    units = {k: v for k, v in coefficients["threshold"].attrs.items() if k == "units"}
+def stage_coords(coefficients: xr.DataArray) -> dict[Hashable, xr.Variable]:
+    """The coordinates that carry a calibration's `stage_coefficients`."""
+    thresholds = coefficients["threshold"]
+    values = coefficients.transpose("threshold", "coefficient", "step").values.astype(np.float32)
+    attrs = {"relation": coefficients.attrs["relation"]}
+    attrs |= {f"threshold_{key}": units for key, units in units_attr(thresholds).items()}
     return {
         f"stage{k + 1}_{letter}": xr.Variable(
             "step",
-            coefficients.values[k, :, j].astype(np.float32),
-            {
-                "long_name": f"coefficient {letter} of the map on the probability at a threshold",
-                "threshold": float(threshold),
-                "relation": "<" if below else ">",
-            }
-            | {f"threshold_{key}": value for key, value in units.items()},
+            values[k, j],
+            {"long_name": f"{letter} of the map at a threshold", "threshold": threshold} | attrs,
         )
-        for k, threshold in enumerate(coefficients["threshold"].values)
+        for k, threshold in enumerate(thresholds.values.tolist())
         for j, letter in enumerate("abc")
     }
+
+
+def neutral(name: Hashable) -> float:
+    """The value of a carried coordinate that corrects nothing."""
+    return float(str(name).endswith(("_a", "_b")))
 
 
 def carried_coords(obj: xr.Dataset | xr.DataArray) -> list[Hashable]:

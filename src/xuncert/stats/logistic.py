@@ -5,6 +5,7 @@ Platt's map has a = b, and (1, 1, 0) changes nothing.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -30,53 +31,88 @@ def beta_map(p: float, a: float, b: float, c: float) -> float:
     return 1 / (1 + math.exp(b * math.log(1 - p) - a * math.log(p) - c))
 
 
-def fit_logistic(terms: Array, weight: Array, events: Array, ridge: float = 0.0) -> Array:
-    """The coefficients of the rows of `terms`, then the intercept, by Newton's method.
+def apply_beta(coefficients: Array, probability: Array) -> Array:
+    """`beta_map` of many probabilities, on NumPy's vector instructions."""
+    a, b, c = coefficients.tolist()
+    p = probability.astype(np.float64).clip(CLIP, 1 - CLIP)
+    if a == b:
+        return expit(np.log(np.divide(p, 1 - p, out=p), out=p), a, c)
+    return expit(a * np.log(p) - b * np.log(1 - p), 1.0, c)
+
+
+def expit(x: Array, slope: float, intercept: float) -> Array:
+    """The logistic function of a line in `x`, in place."""
+    x *= -slope
+    x -= intercept
+    with np.errstate(over="ignore"):
+        np.exp(x, out=x)
+    x += 1
+    return np.asarray(np.reciprocal(x, out=x))
+
+
+def smoothed(weight: Array, events: Array) -> Array:
+    """Platt's targets in place of 0 and 1, with which a fit is finite even if they separate."""
+    happened = events.sum()
+    low, high = 1 / (weight.sum() - happened + 2), (happened + 1) / (happened + 2)
+    return np.asarray(low * weight + (high - low) * events)
+
+
+def fit_logistic(terms: Sequence[Array], weight: Array, events: Array, ridge: float = 0) -> Array:
+    """The coefficients of the terms, then the intercept, by Newton's method.
 
     They minimise the summed log loss plus `ridge / 2` times the squares of all but the intercept.
-    A term that does not vary gets 0.
+    A term that adds nothing to those before it gets 0.
     """
-    centre = terms @ weight / weight.sum()
-    varies = np.ptp(terms, axis=1, keepdims=True) > 0
-    design = np.vstack([(terms - centre[:, None]) * varies, np.ones(len(weight))])
-    penalty = np.append(np.full(len(terms), ridge), 0)
-    rate = clamp(events.sum() / weight.sum(), CLIP, 1 - CLIP)
-    start = np.append(np.zeros(len(terms)), math.log(rate / (1 - rate)))
-    coefficients = _newton(design, weight, events, penalty, start)
-    coefficients[-1] -= coefficients[:-1] @ centre
-    return coefficients
-
-
-def _newton(design: Array, weight: Array, events: Array, penalty: Array, at: Array) -> Array:
-    def slopes(point: Array) -> tuple[Array, Array]:
-        gradient, curvature = _derivatives(
-            design, weight, events, np.exp(-(point @ design).clip(-700))
-        )
-        return gradient + penalty * point, curvature + np.diag(penalty)
-
-    gradient, curvature = slopes(at)
+    design = np.column_stack([np.ones(len(weight)), *terms])
+    rate = min(max(events.sum() / weight.sum(), CLIP), 1 - CLIP)
+    at, least = np.zeros(design.shape[1]), 1e-13 * weight.sum()
+    at[0] = math.log(rate / (1 - rate))
+    step, _, gain = _newton_step(design, weight, events, float(ridge), at, at)
     for _ in range(200):
-        step = -np.linalg.lstsq(curvature, gradient, rcond=1e-14)[0]
-        gain = -(gradient @ step)
-        if gain <= 1e-15 * weight.sum():
-            return np.asarray(at + step)
-        # The loss is convex, so a step that ends on a steep rise has gone too far.
-        while (found := slopes(at + step))[0] @ step > gain / 2:
+        if gain <= least:
+            break
+        following, rise, next_gain = _newton_step(
+            design, weight, events, float(ridge), at + step, step
+        )
+        if rise > gain / 2:  # the loss is convex, so a step that ends on a steep rise went too far
             step, gain = step / 2, gain / 2
-        at, (gradient, curvature) = at + step, found
-    return at
+        else:
+            at, step, gain = at + step, following, next_gain
+    return np.roll(at + step, -1)
 
 
 @kernel
-def _derivatives(design: Array, weight: Array, events: Array, odds: Array) -> tuple[Array, Array]:
-    """The log loss's gradient and curvature, given the odds against each entry."""
-    size = len(design)
-    gradient, curvature = np.zeros(size), np.zeros((size, size))
+def _newton_step(
+    design: Array, weight: Array, events: Array, ridge: float, at: Array, arrival: Array
+) -> tuple[Array, float, float]:
+    """The step from `at`, and the loss's slope along `arrival` and against that step."""
+    size = len(at)
+    system = np.zeros((size, size + 1))  # the curvature's upper triangle, then the gradient
     for i in range(len(weight)):
-        p = 1 / (1 + odds[i])
-        excess, variance = weight[i] * p - events[i], weight[i] * p * (odds[i] * p)
+        logit = 0.0
         for j in range(size):
-            gradient[j] += excess * design[j, i]
-            for k in range(size):
-                curvature[j, k] += variance * design[j, i] * design[k, i]
-    return gradient, curvature
+            logit += at[j] * design[i, j]
+        odds = math.exp(min(-logit, 700.0))
+        p = 1 / (1 + odds)
+        excess, variance = weight[i] * p - events[i], weight[i] * p * (odds * p)
+        for j in range(size):
+            system[j, size] += excess * design[i, j]
+            for k in range(j, size):
+                system[j, k] += variance * design[i, j] * design[i, k]
+    step, floors, rise, gain = np.zeros(size), np.zeros(size), 0.0, 0.0
+    for j in range(size):
+        system[j, j] += ridge * (j > 0)
+        system[j, size] += ridge * (j > 0) * at[j]
+        floors[j] = 1e-12 * system[j, j]
+        rise += system[j, size] * arrival[j]
+    for j in range(size):
+        system[j, j] = system[j, j] if system[j, j] > floors[j] else np.inf
+        gain += system[j, size] ** 2 / system[j, j]
+        for row in range(j + 1, size):
+            for k in range(row, size + 1):
+                system[row, k] -= system[j, row] / system[j, j] * system[j, k]
+    for j in range(size - 1, -1, -1):
+        step[j] = -system[j, size] / system[j, j]
+        for row in range(j):
+            system[row, size] += system[row, j] * step[j]
+    return step, rise, gain

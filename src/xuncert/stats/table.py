@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xuncert.errors import InputError
-from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.jit import Array, inline, kernel, lean_kernel
 
 MOST_EXACT = 1 << 20
 _MOST_CASES = 1 << 23
@@ -193,7 +193,7 @@ def _interleave(
 
 
 @inline
-def bin_of(value: float) -> int:
+def _bin_of(value: float) -> int:
     """Even in log(-log(p)) on each side of a half, by the floats' own bits; 0 and 1 stand apart."""
     near = np.float64(min(value, 1 - value))
     octaves = np.float64(_ONE - np.float64(abs(near)).view(np.int64)) * 2.0**-52
@@ -203,14 +203,14 @@ def bin_of(value: float) -> int:
 
 @inline
 def _add(bins: Array, low: float, high: float, weight: float, events: float) -> None:
-    k = np.uint64(bin_of(low))
+    k = np.uint64(_bin_of(low))
     bins[k, 0] = min(bins[k, 0], low) if bins[k, 2] > 0 else low
     bins[k, 1] = max(bins[k, 1], high)
     bins[k, 2] += weight
     bins[k, 3] += events
 
 
-@kernel
+@lean_kernel
 def _bin_cases(probability: Array, event: Array, weights: Array | None, bins: Array) -> int:
     count = 0
     for i in range(len(probability)):
@@ -221,7 +221,7 @@ def _bin_cases(probability: Array, event: Array, weights: Array | None, bins: Ar
     return count
 
 
-@kernel
+@lean_kernel
 def _bin_entries(low: Array, high: Array, weight: Array, events: Array, bins: Array) -> None:
     for i in range(len(low)):
         _add(bins, low[i], high[i], weight[i], events[i])

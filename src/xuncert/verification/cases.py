@@ -95,7 +95,7 @@ def per_group(
 
 
 def as_rows(objects: xr.DataArray, size: int) -> xr.DataArray:
-    """Results of `per_group` that are float arrays of one size, along a last dim `field`. It stays lazy."""
+    """Results of `per_group` that are float arrays of one size, along a last dim `field`."""
     data = objects.data
     if is_lazy(objects):
         meta = np.empty((0,) * (data.ndim + 1))

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xuncert.blocks import Plan, computed
 from xuncert.stats.isotonic import pools_of
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.table import MOST_EXACT, Table, binned, check_cases, merge
 from xuncert.verification.cases import Cases, as_curves, per_group, table_summary
 from xuncert.verification.jackknife import (
@@ -96,7 +96,7 @@ def _count_in_bins(
     return state
 
 
-@kernel
+@lean_kernel
 def _tally(
     probability: Array, event: Array, weights: Array, folds: Array, inner: Array, state: Array
 ) -> int:

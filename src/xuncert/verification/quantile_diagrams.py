@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from xuncert.cube.levels import central_pairs, levels_of
 from xuncert.errors import InputError
 from xuncert.stats.distribution import Shape, normal_cdf, probit
-from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.jit import Array, inline, lean_kernel
 from xuncert.stats.rows import clamp, tidy
 from xuncert.verification.cases import Cases
 from xuncert.verification.jackknife import MOST_FOLDS, Folds
@@ -92,7 +92,7 @@ def _mass_at(q: Array, i: int, shape: Shape, tails: Array, y: float) -> tuple[fl
     )
 
 
-@kernel
+@lean_kernel
 def _covered(
     q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
     shape: Shape, levels: Array, ends: Array, state: Array,
@@ -123,7 +123,7 @@ def _covered(
     return skipped
 
 
-@kernel
+@lean_kernel
 def _pit(
     q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
     shape: Shape, edges: Array, probits: Array, state: Array,

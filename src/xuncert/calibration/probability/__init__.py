@@ -1,0 +1,1 @@
+"""Calibrate probabilities. Each method is a file and a line in `methods`."""

@@ -1,0 +1,27 @@
+"""`beta`: a slope for each end of the scale, and a shift (Kull, Silva Filho and Flach 2017)."""
+
+import numpy as np
+
+from xuncert.stats.jit import Array
+from xuncert.stats.logistic import fit_logistic, log_terms, smoothed
+from xuncert.stats.table import Table
+
+
+def fit(table: Table) -> Array:
+    """a, b and c. A slope that comes out negative is dropped, so that the map never falls."""
+    terms = log_terms(table.value)
+    targets = smoothed(table.weight, table.events) if _separates(table) else table.events
+    kept = [0, 1]
+    while True:
+        fitted = np.zeros(3)
+        fitted[[*kept, 2]] = fit_logistic([terms[k] for k in kept], table.weight, targets)
+        if (fitted[:2] >= 0).all():
+            return fitted
+        kept.remove(int(np.argmax(fitted < 0)))
+
+
+def _separates(table: Table) -> bool:
+    """Whether no event has a lower probability than any other case: no finite fit is then best."""
+    logits = np.add(*log_terms(table.value))
+    with_event, without = logits[table.events > 0], logits[table.events < table.weight]
+    return bool(with_event.min(initial=np.inf) >= without.max(initial=-np.inf))

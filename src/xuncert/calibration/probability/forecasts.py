@@ -1,0 +1,172 @@
+"""Fit and apply the maps of a probability forecast: one per step, and per threshold if several."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Plan, Summary, computed, map_cases, summarise, together
+from xuncert.calibration.census import take_census
+from xuncert.calibration.history import History, inner_folds
+from xuncert.calibration.options import FitOptions, check_choice, refuse_options
+from xuncert.calibration.probability.choice import tally
+from xuncert.calibration.probability.maps import Maps, fit_maps
+from xuncert.calibration.probability.methods import CANDIDATES, METHODS
+from xuncert.cube.levels import listed
+from xuncert.errors import CalibrationError, TooFewCasesError
+from xuncert.stats.jit import Array
+from xuncert.stats.table import check_cases
+from xuncert.verification.cases import Cases, cases_of, tables_of
+
+_LAYOUT = (
+    "platt and beta: a, b, c of logit(new) = a log(p) - b log(1 - p) + c; logistic: slope and "
+    "intercept; isotonic: the knots' probabilities, then their values. NaN pads shorter rows."
+)
+_CACHED = 1 << 16
+_Map = Callable[[Array], Array]
+
+
+def check_options(history: History, options: FitOptions) -> None:
+    check_choice("For probabilities, method=", options.method, ["auto", *METHODS])
+    unused = ["thresholds", "below", "interval", "coverage", "tolerance", "predictors"]
+    refuse_options(options, unused + ["bounds"] * (options.bounds is not None), "probabilities")
+
+
+def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
+    cases = cases_of(history.source, "step", options.weights, "A fit")
+    cases = cases._replace(outcome=history.observed)
+    plans: list[Plan[Any]] = [take_census(history), computed(tables_of(cases))]
+    if options.method == "auto":
+        plans.append(computed(_tallies(cases, (yield from inner_folds(history)))))
+    census, *found = yield from together(*plans)
+    tables, tallies = (
+        each.values.reshape(-1, each.sizes["step"]) for each in (found[0], found[-1])
+    )
+    if not all(any(table.n_cases for table in row) for row in tables):
+        raise TooFewCasesError("No observed case has a weight above 0. Check weights=.")
+    maps = [
+        fit_maps(*row, options.method, options.per) for row in zip(tables, tallies, strict=True)
+    ]
+    calibration = _as_dataset(maps).assign(census.variables.variables)
+    if "threshold" not in cases.forecast.dims:
+        calibration = calibration.squeeze("threshold")
+    if (thresholds := _thresholds(cases.forecast)) is not None:
+        calibration = calibration.assign_coords(threshold=thresholds.variable)
+    relation = {k: v for k, v in cases.forecast.attrs.items() if k == "relation"}
+    return calibration.assign_attrs(relation)
+
+
+def check_fits(forecast: xr.DataArray, fitted: xr.DataArray | xr.Dataset) -> None:
+    """Refuse a forecast of another event than that of the fit, where both say what theirs is."""
+    _positions(forecast, fitted)
+    own, other = (each.attrs.get("relation") for each in (forecast, fitted))
+    if own and other and own != other:
+        raise CalibrationError(
+            f"The forecast is of a value {own} the threshold, but the fit is for {other}. "
+            "Make both with the same below=."
+        )
+
+
+def apply(ds: xr.Dataset, calibration: xr.Dataset) -> xr.DataArray:
+    probability = ds["probability"]
+    rows = calibration[["method_used", "parameters"]]
+    rows = rows if "threshold" in rows.dims else rows.expand_dims("threshold")
+    rows = rows.isel(threshold=_positions(probability, calibration)).transpose("step", ...)
+    methods = METHODS | CANDIDATES
+    maps = [
+        [partial(methods[name].apply, row[~np.isnan(row)]) for name, row in zip(*step, strict=True)]
+        for step in zip(rows["method_used"].values, rows["parameters"].values, strict=True)
+    ]
+    several = "threshold" in probability.dims
+    steps = xr.DataArray(np.arange(len(maps), dtype=np.int32), dims="step")
+    result = map_cases(
+        partial(_map, maps, _ascending(probability) if several else None),
+        steps,
+        probability,
+        dtype=probability.dtype,
+        core=["threshold"],
+        out_core={"threshold": probability.sizes["threshold"]} if several else None,
+    )
+    return xr.DataArray(result.variable)
+
+
+def _tallies(cases: Cases, folds: xr.DataArray) -> xr.DataArray:
+    inputs = cases.forecast, cases.outcome, cases.every_weight, folds
+    return summarise(Summary(tally, np.add), *inputs, by=cases.kept)
+
+
+def _as_dataset(maps: Sequence[Maps]) -> xr.Dataset:
+    width = max(len(row) for each in maps for row in each.parameters)
+    parameters = np.full((len(maps), len(maps[0].pooled), width), np.nan)
+    for k, each in enumerate(maps):
+        for step, row in enumerate(each.parameters):
+            parameters[k, step, : len(row)] = row
+    dims = ("threshold", "step", "parameter")
+    names = [[each.method] * len(each.pooled) for each in maps]
+    variables = {
+        "method_used": (dims[:2], names, {"long_name": "method of the map"}),
+        "parameters": (
+            dims,
+            parameters,
+            {"long_name": "parameters of the map", "comment": _LAYOUT},
+        ),
+        "pooled": (dims[:2], [m.pooled for m in maps], {"long_name": "fitted on all steps"}),
+    }
+    distinct = dict.fromkeys((each.method, each.reason) for each in maps)
+    words = maps if len(distinct) > 1 else maps[:1]
+    attrs = {
+        "method": ", ".join(m.method for m in words),
+        "reason": "; ".join(m.reason for m in words),
+    }
+    return xr.Dataset(variables, attrs=attrs)
+
+
+def _thresholds(obj: xr.DataArray | xr.Dataset) -> xr.DataArray | None:
+    """Unless they are unknown, or differ from cell to cell."""
+    thresholds = obj.coords.get("threshold")
+    return thresholds if thresholds is not None and set(thresholds.dims) <= {"threshold"} else None
+
+
+def _positions(forecast: xr.DataArray, fitted: xr.DataArray | xr.Dataset) -> Array:
+    """For each of the forecast's thresholds, the fitted one."""
+    wanted, known = _thresholds(forecast), _thresholds(fitted)
+    count, fitted_count = (each.sizes.get("threshold", 1) for each in (forecast, fitted))
+    if wanted is None or known is None:
+        if count != fitted_count:
+            raise CalibrationError(
+                f"The forecast has {count} threshold(s) and the fit {fitted_count}, and they are "
+                "not labelled. Select one of each, as with .isel(threshold=0)."
+            )
+        return np.arange(count)
+    same = np.isclose(np.ravel(wanted)[:, None], np.ravel(known), rtol=1e-6, atol=0)
+    if not same.any(axis=1).all():
+        raise CalibrationError(
+            f"The forecast is for the threshold {listed(np.ravel(wanted))}, but the fit is for "
+            f"{listed(np.ravel(known))}. Fit again on the events of the same threshold."
+        )
+    return np.asarray(same.argmax(axis=1))
+
+
+def _ascending(probability: xr.DataArray) -> Array | None:
+    """The order of the thresholds in which the probability must rise, if that is known."""
+    sign = {"<": 1, ">": -1}.get(str(probability.attrs.get("relation")))
+    return np.argsort(sign * probability["threshold"].values) if sign else None
+
+
+def _map(
+    maps: list[list[_Map]], order: Array | None, steps: Array, probability: Array, out: Array
+) -> None:
+    check_cases(probability)
+    probability, out = probability.reshape(len(out), -1), out.reshape(len(out), -1)
+    ends = np.searchsorted(steps, np.arange(steps[0], steps[-1] + 2, dtype=steps.dtype))
+    for step, (start, end) in enumerate(itertools.pairwise(ends), steps[0]):
+        for first in range(start, end, _CACHED):
+            cases = slice(first, min(first + _CACHED, end))
+            for column, function in enumerate(maps[step]):
+                out[cases, column] = function(probability[cases, column])
+    if order is not None:  # maps that were fitted apart can cross
+        crossed = np.flatnonzero((np.diff(out[:, order]) < 0).any(axis=1) & ~np.isnan(out.sum(1)))
+        out[crossed[:, None], order] = np.sort(out[crossed])

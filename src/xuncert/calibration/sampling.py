@@ -1,0 +1,53 @@
+"""Calibrated cases to learn tails and thresholds from, for methods that make none on their way.
+
+Such methods have a few parameters per step, so the cases that they saw serve as well as others.
+The sample is a lattice on the map, which costs next to nothing within the fit's first pass.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Plan, Summary, computed, summarise
+from xuncert.calibration.history import History
+from xuncert.calibration.method import HeldOut
+from xuncert.cube.dims import space_dims
+from xuncert.stats.jit import Array
+from xuncert.stats.rows import tidy
+
+_PER_STEP, _IN_ALL, _LEAST_PER_STEP = 20_000, 300_000, 2_000
+
+
+def raw_sample(history: History, folds: xr.DataArray) -> Plan[list[HeldOut]]:
+    """Per step, about as many observed cases as are wanted, if there are more."""
+    forecast, observed = history.source["forecast"], history.observed
+    steps, space = forecast.sizes["step"], space_dims(forecast)
+    wanted = min(_PER_STEP, max(_LEAST_PER_STEP, _IN_ALL // steps))
+    excess = history.counts.values[history.known.values].sum() / (steps * wanted)
+    lattice = {}
+    for left, dim in enumerate(sorted(space, key=forecast.sizes.__getitem__)):
+        stride = min(max(round(excess ** (1 / (len(space) - left))), 1), forecast.sizes[dim])
+        lattice[dim], excess = slice(stride // 2, None, stride), excess / stride
+    inputs = (a.variable.isel(lattice, missing_dims="ignore") for a in (forecast, observed, folds))
+    lazy = summarise(Summary(_complete, list.__add__), *map(xr.DataArray, inputs), by=["step"])
+    parts = (yield from computed(lazy)).values
+    return [HeldOut(*map(np.concatenate, zip(*step, strict=True))) for step in parts]
+
+
+def calibrated_sample(
+    raw: list[HeldOut], like: xr.DataArray, apply: Callable[[xr.Dataset], xr.DataArray]
+) -> list[HeldOut]:
+    longest = max(1, *(len(step.observed) for step in raw))
+    rows = np.full((len(raw), longest, like.sizes["quantile"]), np.nan, like.dtype)
+    for padded, step in zip(rows, raw, strict=True):
+        padded[: len(step.observed)] = step.forecast
+    coords = {name: like[name].variable for name in ("step", "quantile")}
+    ds = xr.Dataset({"forecast": (("step", "site", "quantile"), rows, like.attrs)}, coords)
+    values = apply(ds).variable.transpose("step", ...).values
+    return [s._replace(forecast=v[: len(s.observed)]) for s, v in zip(raw, values, strict=True)]
+
+
+def _complete(q: Array, observed: Array, folds: Array) -> list[HeldOut]:
+    known = np.isfinite(observed + tidy(q)[:, 0])
+    return [HeldOut(*(np.compress(known, each, axis=0) for each in (q, observed, folds)))]
