@@ -11,11 +11,12 @@ from xuncert import accessor as accessor
 from xuncert.errors import *  # noqa: F403
 
 if TYPE_CHECKING:
+    from xuncert import plot as plot
     from xuncert.cube.model import as_forecast as as_forecast
+    from xuncert.io.covariates import monte_carlo as monte_carlo
     from xuncert.io.covariates import open_covariates as open_covariates
     from xuncert.io.read import open_forecast as open_forecast
     from xuncert.jobs.examples import example as example
-    from xuncert.montecarlo import monte_carlo as monte_carlo
     from xuncert.plot import report as report
     from xuncert.verification import compare as compare
 
@@ -25,7 +26,7 @@ _HOMES = {
     "as_forecast": "cube.model",
     "compare": "verification",
     "example": "jobs.examples",
-    "monte_carlo": "montecarlo",
+    "monte_carlo": "io.covariates",
     "open_covariates": "io.covariates",
     "open_forecast": "io.read",
     "report": "plot",
@@ -33,10 +34,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("xuncert.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'xuncert' has no attribute {name!r}")
     return getattr(importlib.import_module(f"xuncert.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *_HOMES])
+    return sorted([*globals(), *_HOMES, "plot"])

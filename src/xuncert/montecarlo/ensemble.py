@@ -1,0 +1,134 @@
+"""Carry out the runs through dask, a wave at a time, and keep only running sums of them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import thread_count
+from xuncert.errors import LimitError
+from xuncert.montecarlo.noise import POSITION, moved_features
+from xuncert.montecarlo.resampling import Resampling, Split
+from xuncert.montecarlo.runs import Cases, Fitted, Recipe, fit_run
+from xuncert.montecarlo.samples import Samples
+from xuncert.montecarlo.surfaces import Surface, held
+from xuncert.stats.jit import Array
+
+MAX_KEPT = 250_000_000
+"""Residuals that `keep_runs=True` may hold."""
+_WAVE = 16
+_FEW_SAMPLES = 20_000
+
+
+@dataclass
+class Tally:
+    """Per sample, over the runs that held it out: their count, and the residuals' moments."""
+
+    runs: Array
+    mean: Array
+    squares: Array
+    kept: list[Array] | None
+    sensitivities: list[Array] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls, count: int, keep: bool) -> "Tally":
+        return cls(
+            np.zeros(count, np.int32), np.zeros(count), np.zeros(count), [] if keep else None
+        )
+
+    def add(self, split: Split, residuals: Array, sensitivity: Array | None) -> None:
+        test = split.test
+        self.runs[test] += 1
+        gap = residuals - self.mean[test]
+        self.mean[test] += gap / self.runs[test]
+        self.squares[test] += gap * (residuals - self.mean[test])
+        if sensitivity is not None:
+            self.sensitivities.append(sensitivity)
+        if self.kept is not None:
+            self._keep(self.kept, split, residuals)
+
+    def _keep(self, kept: list[Array], split: Split, residuals: Array) -> None:
+        if split.repeat == len(kept):
+            if (len(kept) + 1) * len(self.runs) > MAX_KEPT:
+                raise LimitError(
+                    f"keep_runs=True would hold over {MAX_KEPT:,} residuals. Leave it out, or "
+                    "pass fewer repeats=."
+                )
+            kept.append(np.full(len(self.runs), np.nan))
+        kept[-1][split.test] = residuals
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all the ensembles of one call share."""
+
+    samples: Samples
+    cases: Cases
+    surface: Surface
+
+    def test(self, recipe: Recipe, resampling: Resampling, tally: Tally) -> None:
+        """Add each run's held-out residuals to `tally`."""
+        for _ in self._waves(recipe, resampling, tally):
+            pass
+
+    def sweep(
+        self, recipe: Recipe, resampling: Resampling, tally: Tally | None = None
+    ) -> xr.DataArray:
+        """The state of the maps after all runs; their residuals go to `tally` on the way."""
+        waves = self._waves(recipe, resampling, tally)
+        if recipe.by_coefficients:
+            coefficients = [report.estimator for _, reports in waves for report in reports]
+            return self.surface.from_coefficients(recipe, np.array(coefficients))
+        state = self.surface.advanced(None, recipe, next(waves)[0])
+        for fitted, _ in waves:
+            state = self.surface.advanced(state, recipe, fitted)
+        return state
+
+    def _waves(
+        self, recipe: Recipe, resampling: Resampling, tally: Tally | None
+    ) -> Iterator[tuple[tuple[Any, ...], list[Fitted]]]:
+        """Each wave's runs where they are, and their reports. Earlier waves can be let go."""
+        light = recipe.by_coefficients and len(self.samples) <= _FEW_SAMPLES
+        size = max(_WAVE, 2 * _workers()) * (16 if light else 1)
+        runs = enumerate(resampling.splits())
+        while wave := list(itertools.islice(runs, size)):
+            fitted = self._fitted(recipe, wave)
+            (reports,) = dask.compute(dask.delayed(_reports)(fitted, recipe.by_coefficients))
+            for (_, split), report in zip(wave, reports, strict=True):
+                if tally is not None:
+                    residuals = self.cases.target[split.test] - report.predictions
+                    tally.add(split, residuals, report.sensitivity)
+            yield fitted, reports
+
+    def _fitted(self, recipe: Recipe, wave: list[tuple[int, Split]]) -> tuple[Any, ...]:
+        """Each run's `Fitted`, which stays on the worker that made it."""
+        moved: Any = [None] * len(wave)
+        for noise in recipe.noises:
+            if noise.on == POSITION:
+                moved = moved_features(noise, self.samples, recipe.seed, [run for run, _ in wave])
+        shared = held(recipe), held(self.cases)
+        fit = dask.delayed(fit_run, pure=False)
+        tasks = (
+            fit(*shared, run, held(split), held(m))
+            for (run, split), m in zip(wave, moved, strict=True)
+        )
+        return tuple(dask.persist(*tasks))
+
+
+def _reports(runs: Sequence[Fitted], with_coefficients: bool) -> list[Fitted]:
+    """The small part of each run: its coefficients, or nothing, in the estimator's place."""
+
+    def small(model: Any) -> Array | None:
+        return np.append(model.intercept_, model.coef_) if with_coefficients else None
+
+    return [fitted._replace(estimator=small(fitted.estimator)) for fitted in runs]
+
+
+def _workers() -> int:
+    """The threads of the current cluster, or else of this machine."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    return sum(client.nthreads().values()) if hasattr(client, "nthreads") else thread_count()
