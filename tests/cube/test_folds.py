@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from xuncert import OptionError
+from xuncert import TooFewCasesError
 from xuncert.cube.folds import contiguous_folds, forward_folds, spatial_folds
 
 YEARS = np.arange(2000, 2006)
@@ -37,7 +37,9 @@ def test_a_forward_fold_sees_only_what_had_happened():
 def test_every_spatial_fold_is_a_rectangle_with_data(mask, folds):
     has_data = xr.DataArray(mask, {"y": np.arange(5), "x": np.arange(6)})
     if mask.sum() < folds:
-        with pytest.raises(OptionError, match=f"{folds} spatial blocks.*there are {mask.sum()}"):
+        with pytest.raises(
+            TooFewCasesError, match=f"{folds} spatial blocks.*there are {mask.sum()}"
+        ):
             spatial_folds(has_data, folds)
         return
     labels = spatial_folds(has_data, folds)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xuncert.cube.dims import space_dims
 from xuncert.cube.grid import map_axis
-from xuncert.errors import OptionError
+from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
 
 _MOST_BINS = 256
@@ -67,7 +67,7 @@ def spatial_folds(has_data: xr.DataArray, folds: int) -> xr.DataArray:
     cells = (rows * _MOST_BINS + columns).set_dims(has_data.sizes).values
     counts = np.bincount(cells[has_data.values], minlength=_MOST_BINS**2).reshape(_MOST_BINS, -1)
     if (blocks := np.count_nonzero(counts)) < folds:
-        raise OptionError(
+        raise TooFewCasesError(
             f"{folds} folds need {folds} spatial blocks with data, but there are {blocks}. "
             "Pass fewer with folds=, or use a history of several inits."
         )

@@ -88,7 +88,6 @@ def _local(cluster: Cluster) -> Any:
         dashboard_address=f"{_LOOPBACK}:0",
         worker_dashboard_address=f"{_LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        dashboard=False,
         silence_logs=logging.CRITICAL,
     )
 

@@ -1,0 +1,77 @@
+import os
+import signal
+import socket
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import xarray as xr
+from commands import command
+from distributed import WorkerPlugin, get_client, get_task_stream
+
+from xuncert.jobs import cluster
+from xuncert.jobs.specs.base import Cluster
+
+JOB = ("calibrate", "hindcast.nc", "--threshold", 11)
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    with cluster.running_on(Cluster(workers=2, memory_limit="2GB")):
+        yield get_client()
+
+
+def assert_same_results(first, second):
+    ours, theirs = (xr.load_dataset(Path(folder, "forecast.nc")) for folder in (first, second))
+    xr.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+    pd.testing.assert_frame_equal(*(pd.read_csv(Path(f, "scores.csv")) for f in (first, second)))
+
+
+def test_a_local_cluster_listens_on_loopback_only(scheduler):
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for process in processes for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_python_calls_use_the_users_own_client(scheduler, hindcast):
+    expected = hindcast.uncert.calibrate(method="conformal").forecast
+    with get_task_stream(scheduler) as stream:
+        found = hindcast.chunk(init=2).uncert.calibrate(method="conformal").forecast.values
+    assert stream.data
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_lost_worker_costs_no_results(scheduler, hindcast):
+    marker = Path("died").absolute()
+
+    class DieOnce(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and "write" in str(key) and not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    with dask.config.set(scheduler="threads"):
+        command(*JOB, "-o", "threads")
+    scheduler.register_plugin(DieOnce())
+    command(*JOB, "--scheduler", scheduler.scheduler.address, "-o", "cluster")
+    assert marker.exists()
+    assert_same_results("threads", "cluster")
+
+
+def test_a_scheduler_that_does_not_answer_is_a_clear_error(hindcast, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        assert "No dask scheduler answers" in command(*JOB, "--scheduler", address, ok=False).err
+
+
+def test_a_batch_queue_that_is_not_there_is_a_clear_error(hindcast, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    Path("data_catalog.yaml").write_text(
+        "cluster: {queue: pbs, memory_limit: 2GB}\njobs: {big: {forecast: hindcast.nc}}"
+    )
+    assert "`qsub` is not on the PATH" in command("run", "big", ok=False).err
