@@ -1,6 +1,7 @@
 """The CRS: finding it, carrying it as `spatial_ref`, and telling whether two are the same."""
 
 import functools
+import json
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -129,7 +130,7 @@ def _stated(ds: xr.Dataset, main: Hashable, holder: Hashable | None) -> "pyproj.
     attrs = {} if holder is None else ds.variables[holder].attrs
     try:
         if any(attrs.get(key) for key in (*_WKT_ATTRS, "grid_mapping_name")):
-            return pyproj.CRS.from_cf(dict(attrs))
+            return _from_cf(json.dumps(attrs, default=lambda value: value.tolist()))
     except (pyproj.exceptions.CRSError, KeyError, ValueError) as error:
         raise InputError(
             f"The grid mapping {holder!r} does not describe a CRS ({str(error)[:200]}). "
@@ -140,6 +141,14 @@ def _stated(ds: xr.Dataset, main: Hashable, holder: Hashable | None) -> "pyproj.
         return next((parsed_crs(str(text)) for text in texts if text is not None), None)
     except OptionError:
         return None  # free text, not a definition
+
+
+@functools.lru_cache(maxsize=64)
+def _from_cf(attrs: str) -> "pyproj.CRS":
+    """Cached, since a datum without a name takes PROJ a search, and an archive has many files."""
+    import pyproj
+
+    return pyproj.CRS.from_cf(json.loads(attrs))
 
 
 def _check_agreement(

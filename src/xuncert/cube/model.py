@@ -1,48 +1,86 @@
 """Bring what users have into the data model."""
 
+from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.crs import with_crs
 from xuncert.cube.dims import ORDER
 from xuncert.cube.hints import Hints
-from xuncert.cube.intake.members import member_quantiles
-from xuncert.cube.levels import DECILES, checked_levels
+from xuncert.cube.intake.axes import named_axes
+from xuncert.cube.intake.choice import Choice, chosen_forecast
+from xuncert.cube.intake.outcomes import with_outcomes
+from xuncert.cube.intake.quantiles import KNOWN_DIMS, with_levels, with_spread
+from xuncert.cube.intake.selection import selected, without_extra_dims
+from xuncert.cube.intake.steps import with_steps
+from xuncert.cube.intake.table import SETTLED, from_table
+from xuncert.cube.intake.variables import fields_of, gathered
+from xuncert.errors import InputError
+
+_NO_HINTS = Hints.model_construct()
 
 
 def as_forecast(obj: Any, observed: Any = None, **hints: Any) -> xr.Dataset:
-    """A Dataset that already has the data model's names, with its dims in order."""
-    given = Hints(**hints)
-    ds: xr.Dataset = _from_table(obj, given) if isinstance(obj, pd.DataFrame) else obj
-    if isinstance(obj, xr.DataArray):
-        ds = obj.to_dataset(name="forecast" if "quantile" in obj.dims else "probability")
-    if "member" in ds.dims:
-        levels = checked_levels(given.levels or DECILES)
-        forecast = member_quantiles(ds["forecast"], levels)
-        ds = ds.drop_dims("member").assign(forecast=forecast).assign_coords(quantile=levels)
-    if "crs" in ds.variables:
-        import pyproj
+    """A Dataset, DataArray or DataFrame as a forecast in the data model.
 
-        attrs = pyproj.CRS.from_cf(ds["crs"].attrs).to_cf()
-        ds = ds.drop_vars("crs").assign_coords(spatial_ref=((), 0, attrs))
-        for array in ds.data_vars.values():
-            array.attrs.pop("grid_mapping", None)
-    if observed is not None:
-        ds = ds.assign(observed=observed)
-    return ds.transpose(*ORDER, ..., missing_dims="ignore")
+    That is `forecast([init,] step, y, x, quantile)` with an optional `observed`, or `probability`
+    with an optional `event`; sites have `site` in place of `y, x`. Lazy data stays lazy, the
+    input is not changed, and a forecast that is in the model already comes back as it is.
+
+    Args:
+        obj: Quantiles, ensemble members or probabilities, under any of their usual names.
+        observed: What happened: on the forecast's cases, as a series in time, or at stations.
+        hints: What `obj` leaves open, such as `variable=`, `levels=` or `crs=`. See `Hints`.
+
+    Examples:
+        >>> table = pd.DataFrame({"rain_q10": [1, 2], "rain_q90": [4, 6], "rain_actual": [3, 7]})
+        >>> dict(as_forecast(table)["forecast"].sizes)
+        {'step': 1, 'site': 2, 'quantile': 2}
+    """
+    given = Hints(**hints) if hints else _NO_HINTS
+    ds = obj
+    if isinstance(obj, pd.DataFrame):
+        ds = from_table(obj, given)
+        wide = "step" in ds.dims and "step" not in ds.get("table_row", ds).dims
+        given = given.without(*SETTLED, *(["steps"] if wide else []))
+    elif isinstance(obj, xr.DataArray):
+        ds = obj.to_dataset(name="forecast" if obj.name in (None, *obj.coords) else obj.name)
+    elif not isinstance(obj, xr.Dataset):
+        raise InputError(
+            "as_forecast() takes a Dataset, a DataArray or a DataFrame, but got a "
+            f"{type(obj).__name__}. For a file, use open_forecast()."
+        )
+    ds, choice = understood(ds, given)
+    ds = with_steps(gathered(ds, choice, given), choice.kind, given)
+    if choice.kind == "forecast":
+        ds = without_extra_dims(with_spread(ds, choice.names[0], given), "forecast", KNOWN_DIMS)
+        ds = with_levels(ds, given)
+    else:
+        ds = without_extra_dims(ds, "probability", (*ORDER[:-1], "threshold"))
+    return _in_order(with_outcomes(ds, choice.kind, observed, given))
 
 
-def _from_table(table: pd.DataFrame, hints: Hints) -> xr.Dataset:
-    names = {"forecast_step": "step", "coord_y": "y", "coord_x": "x"}
-    raw = table.rename(columns=names).set_index(list(names.values())).to_xarray()
-    ds = xr.Dataset(coords={"valid_time": raw["coord_t"].max(("y", "x"))})
-    if hints.probability:
-        ds["probability"] = raw[hints.probability]
-        ds["event"] = raw[hints.event or "exceed_event"].astype(float)
-        return ds
-    columns = [c for c in table if c[-4:-2] == "_q"]
-    levels = np.array([int(c[-2:]) / 100 for c in columns])
-    ds["forecast"] = raw[columns].to_dataarray("quantile").assign_coords(quantile=levels)
-    return ds.assign({"observed": raw[c] for c in table if c.endswith("_actual")})
+def understood(ds: xr.Dataset, hints: Hints) -> tuple[xr.Dataset, Choice]:
+    """With the data model's axes and CRS; and which variables are the forecast. Reads no data."""
+    choice = chosen_forecast(fields_of(ds, hints), hints)
+    main = choice.names[0]
+    if empty := [dim for dim, size in ds.variables[main].sizes.items() if not size]:
+        raise InputError(f"{main!r} holds no values: its dim {empty[0]!r} is empty.")
+    return with_axes(ds, main, hints), choice
+
+
+def with_axes(ds: xr.Dataset, main: Hashable, hints: Hints) -> xr.Dataset:
+    """`select=` may name a dim as the input does, or as the data model does."""
+    ds = selected(named_axes(selected(ds, hints.select), main, hints.dims), hints.select)
+    return with_crs(ds, main, hints.crs)
+
+
+def _in_order(ds: xr.Dataset) -> xr.Dataset:
+    rank = {dim: i for i, dim in enumerate(ORDER)}
+    for variable in ds.variables.values():
+        places = [rank.get(str(dim), len(ORDER)) for dim in variable.dims]
+        if places != sorted(places):
+            return ds.transpose(*ORDER, ..., missing_dims="ignore")
+    return ds

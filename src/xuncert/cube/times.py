@@ -50,10 +50,13 @@ def durations_of(step: xr.Variable) -> Array | None:
 
 
 def valid_times(init: xr.Variable, step: xr.Variable) -> xr.Variable | None:
-    """init + step, where the inits are dates and the steps have a length."""
+    """init + step, where the inits are dates or years and the steps have a length."""
     durations, unit = durations_of(step), unit_of(step)
-    if (durations is None and unit is None) or kind_of(init.values) != "dates":
+    if (durations is None and unit is None) or (unit == "years" and are_years(step.values)):
         return None
+    if kind_of(init.values) != "dates":
+        in_years = unit == "years" and are_years(init.values)
+        return init.to_base_variable() + step.to_base_variable() if in_years else None
     starts = np.ravel(init.values)
     if durations is None:
         months = step.values * MONTHS[str(unit)]

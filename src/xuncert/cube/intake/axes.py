@@ -36,7 +36,12 @@ def named_axes(ds: xr.Dataset, main: Hashable, stated: Mapping[Role, str] | None
     dims = {old: new for old, new in search.dims.items() if old != new}
     if variables or dims or any(name not in ds.coords for name in search.labels):
         ds = _renamed(ds, search.labels, dims)
-    return _with_degrees(ds, {new: old for old, new in search.labels.items()})
+    old_names = {new: old for old, new in search.labels.items()}
+    if plain(old_names.get("quantile")).startswith("percentile"):
+        labels = ds["quantile"]
+        if kind_of(labels.values) == "numbers" and labels.max() > 1:
+            ds = ds.assign_coords(quantile=labels.assign_attrs(units="%").variable)
+    return with_degrees(ds, old_names)
 
 
 class _Search:
@@ -198,7 +203,7 @@ def _renamed(ds: xr.Dataset, labels: dict[Hashable, str], dims: dict[Hashable, s
     return result
 
 
-def _with_degrees(ds: xr.Dataset, old_names: dict[str, Hashable]) -> xr.Dataset:
+def with_degrees(ds: xr.Dataset, old_names: dict[str, Hashable]) -> xr.Dataset:
     """With CF's attributes on an `x` and `y` that were named, or measured, as degrees."""
     if not old_names.keys() >= {"x", "y"} or "standard_name" in ds.variables["x"].attrs:
         return ds

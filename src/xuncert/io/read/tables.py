@@ -1,10 +1,199 @@
 """Tables as people and spreadsheets save them."""
 
+import collections
+import csv
+import gzip
+import itertools
+import re
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+
+from xuncert.cube.hints import shortlist
+from xuncert.cube.intake.names import role_of
+from xuncert.cube.limits import check_columns
+from xuncert.errors import InputError, OptionError
+from xuncert.io.read.faults import naming, reading
+from xuncert.io.read.paths import format_of, input_files
+
+_TEXT = {"encoding": "utf-8-sig", "errors": "replace"}
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 22
+_GAPS = ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "NAN", "Null", "#DIV/0!", "#VALUE!", "#NUM!"]
+_GROUPS = "'\N{RIGHT SINGLE QUOTATION MARK} \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPS}]\d{{3}})+|\d+|(?=[{mark}]\d))"
+        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+"""By decimal mark, a number with or without marks between its thousands."""
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    skipped: int
+    """Rows above the header."""
+    header: list[str]
+    rows: list[list[str]]
 
 
 def read_table(path: str | Path, *, decimal: str | None = None) -> pd.DataFrame:
-    """A CSV or Parquet file."""
-    return pd.read_parquet(path) if Path(path).suffix == ".parquet" else pd.read_csv(path)
+    """A Parquet file, or a text table with any usual separator and decimal mark.
+
+    Titles above the header, blank rows and empty columns are left out, and names lose their
+    padding. Numbers that could be read with either decimal mark are an error, without `decimal`.
+    """
+    file, *more = input_files(path)
+    form = format_of(file)
+    if more or form not in ("CSV", "Parquet"):
+        found = f"{len(more) + 1} files" if more else form
+        raise InputError(f"{path} must be one CSV or Parquet table, but is {found}.")
+    with naming(file.name), reading(file, form):
+        return pd.read_parquet(file) if form == "Parquet" else _read_text(file, decimal)
+
+
+def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
+    dialect = _dialect(_head(path))
+    decimal = decimal or _decimal_mark(dialect)
+    _check_whole(path, dialect)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # rows longer than the header
+        table = pd.read_csv(
+            path,
+            sep=r"\s+" if dialect.separator == " " else dialect.separator,
+            decimal="." if dialect.separator == "," else decimal,
+            skiprows=dialect.skipped + 1,
+            names=range(len(dialect.header)),
+            index_col=False,
+            skipinitialspace=True,
+            na_values=_GAPS,
+            dtype=dict.fromkeys(_padded_ids(dialect), str),
+            encoding=_TEXT["encoding"],
+            encoding_errors=_TEXT["errors"],
+        )
+    for column in [column for column, dtype in table.dtypes.items() if dtype.kind not in "fiub"]:
+        table[column] = _tidied(table[column], decimal, column in _padded_ids(dialect))
+    empty = [i for i, name in enumerate(dialect.header) if not name and table[i].isna().all()]
+    names = {i: name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)}
+    return _without_blank_rows(table.drop(columns=empty).rename(columns=names))
+
+
+def _head(path: Path) -> list[str]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", **_TEXT) as file:  # type: ignore[operator]
+        text: str = file.read(_HEAD_CHARACTERS)
+    if "\0" in text:
+        raise InputError("It is not UTF-8 text. From a spreadsheet, save it as 'CSV UTF-8'.")
+    lines = text.split("\n", _HEAD_LINES)
+    cut_short = len(lines) > _HEAD_LINES or (len(text) == _HEAD_CHARACTERS and len(lines) > 1)
+    return [f"{line}\n" for line in lines[: -1 if cut_short else None]]
+
+
+def _dialect(lines: list[str]) -> _Dialect:
+    """The first separator that cuts most rows alike; the header is the first row that is full."""
+    for separator in "\t;|, ,":
+        if separator == " ":
+            rows = [line.split() for line in lines]
+        else:
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        rows = [[cell.strip() for cell in row] for row in rows]
+        filled = [row for row in rows if any(row) and not row[0].startswith("#")]
+        if sum(len(row) > 1 for row in filled) > len(filled) / 2:
+            break
+    if not filled:
+        raise InputError("It has no rows.")
+    check_columns(max(map(len, filled)))
+    usual = collections.Counter(sum(map(bool, row)) for row in filled[-20:]).most_common(1)[0][0]
+    width = collections.Counter(map(len, filled[-20:])).most_common(1)[0][0]
+    for skipped, row in enumerate(rows):
+        full = sum(map(bool, row)) >= max(usual - (not any(row[:1])), min(width, 2))
+        if full and len(row) >= width - 1 and not row[0].startswith(("# ", "sep=")):
+            return _Dialect(separator, skipped, _checked_header(row), rows[skipped + 1 :])
+    return _Dialect(separator, rows.index(filled[0]), _checked_header(filled[0]), filled[1:])
+
+
+def _checked_header(names: list[str]) -> list[str]:
+    if all(_NUMBER["."].fullmatch(name) or _NUMBER[","].fullmatch(name) for name in names if name):
+        raise InputError(f"It has no header: it starts with {shortlist(names, 5)}. Add names.")
+    counts = collections.Counter(name for name in names if name)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"It has more than one column {shortlist(repeated)}. Keep one of each.")
+    return names
+
+
+def _decimal_mark(dialect: _Dialect) -> str:
+    """The mark that more of the first cells can only be read with."""
+    votes = dict.fromkeys(".,", 0)
+    doubtful = ""
+    for cell in itertools.islice(itertools.chain(*dialect.rows), 20_000):
+        marks = [mark for mark in ".," if _NUMBER[mark].fullmatch(cell)]
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+        elif marks and ("," in cell or ("." in cell and dialect.separator == ";")):
+            doubtful = doubtful or cell
+    if doubtful and not any(votes.values()):
+        raise OptionError(
+            f"The number {doubtful} may have a decimal mark or a mark between its thousands. "
+            "Pass decimal='.' or decimal=',' to say which is the decimal mark."
+        )
+    return max(votes, key=votes.__getitem__)
+
+
+def _check_whole(path: Path, dialect: _Dialect) -> None:
+    """A last row that has neither all its cells nor its line end was cut off."""
+    if path.suffix == ".gz" or dialect.separator == " ":
+        return
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64 * len(dialect.header) - 4096))
+        cells = re.split(b"[\r\n]", file.read())[-1].count(dialect.separator.encode()) + 1
+    if 1 < cells < sum(map(bool, dialect.header)):
+        raise InputError(
+            f"It is cut short: its last row has {cells} of {len(dialect.header)} cells. "
+            "Copy or save it again."
+        )
+
+
+def _padded_ids(dialect: _Dialect) -> list[int]:
+    """The columns of site names such as 03772, which are not numbers."""
+    ids = [i for i, name in enumerate(dialect.header) if (role_of(name) or "-")[0] == "site"]
+    return [
+        i
+        for i in ids
+        if any(re.fullmatch(r"0\d+", "".join(row[i : i + 1])) for row in dialect.rows)
+    ]
+
+
+def _tidied(column: pd.Series, decimal: str, is_text: bool) -> pd.Series:
+    """Text without its padding, or numbers if that is what the column holds."""
+    codes, labels = pd.factorize(column)
+    texts = [str(label).strip().replace("\N{MINUS SIGN}", "-") for label in labels]
+    numeric = not is_text and any(n.fullmatch(t) for t in texts[:50] for n in _NUMBER.values())
+    if numeric:
+        texts = [
+            _plain_number(text, decimal) if isinstance(label, str) else text
+            for text, label in zip(texts, labels, strict=True)
+        ]
+    cells = pd.Series([*texts, ""])
+    cells = cells.mask(cells.isin(["", *_GAPS] if not numeric else ["", "NA", "NaN", *_GAPS]))
+    if numeric and (numbers := pd.to_numeric(cells, errors="coerce")).count() == cells.count():
+        cells = numbers
+    return cells.take(codes).set_axis(column.index)
+
+
+def _plain_number(text: str, decimal: str) -> str:
+    mark = next((mark for mark in (decimal, *".,") if _NUMBER[mark].fullmatch(text)), None)
+    return text if mark is None else re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
+
+
+def _without_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Blank rows made floats of the whole numbers, so those are put back."""
+    if table.empty or not table.iloc[:, 0].hasnans or not (blank := table.isna().all(axis=1)).any():
+        return table
+    table = table[~blank].reset_index(drop=True)
+    floats = table.select_dtypes(np.floating)
+    whole = (floats % 1 == 0).all() & (floats.abs() < 2**53).all()
+    return table.astype(dict.fromkeys(floats.columns[whole], np.int64))

@@ -1,0 +1,192 @@
+"""Observations from other places: stations into cells, cells to sites, and grid to grid."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.align import extent_text, taken
+from xuncert.cube.crs import crs_of, parsed_crs, transformed
+from xuncert.cube.grid import MapAxis, is_geographic, map_axis
+from xuncert.cube.matching import nearest_centres
+from xuncert.errors import GridMismatchError, OptionError
+from xuncert.stats.jit import Array
+
+STATIONS_OFF_GRID = "stations_off_grid"
+"""The attribute of `observed` that counts the stations that were left out."""
+
+
+def stations_in_cells(stations: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
+    """Each cell has the mean of the stations in it, or NaN."""
+    rows, columns, inside = _cells_of(stations, like)
+    if off_grid := int((~inside).sum()):
+        warnings.warn(
+            f"{off_grid} of {len(inside)} stations lie off the forecast's grid, and are left out.",
+            stacklevel=2,
+        )
+    cells, slot_of_station = np.unique(
+        (rows * like.sizes["x"] + columns)[inside], return_inverse=True
+    )
+    values = stations.variable.transpose("site", ...)[inside]
+    means = _means(values.values, slot_of_station, len(cells) + 1)
+    slots = np.full((like.sizes["y"], like.sizes["x"]), len(cells), np.int32)
+    slots.flat[cells] = np.arange(len(cells))
+    inputs = [xr.Variable(values.dims, means), xr.Variable(("y", "x"), slots)]
+    if like.chunks:
+        inputs = [v.chunk({d: like.chunksizes.get(d, -1) for d in v.dims}) for v in inputs]
+    result = xr.apply_ufunc(
+        _in_slots,
+        *inputs,
+        input_core_dims=[["site"], []],
+        dask="parallelized",
+        output_dtypes=[means.dtype],
+    )
+    return xr.DataArray(result, attrs=stations.attrs | {STATIONS_OFF_GRID: off_grid})
+
+
+def at_nearest_cells(grid: xr.DataArray, sites: xr.DataArray, method: str) -> xr.DataArray:
+    """The cell that each site lies in; NaN off the grid."""
+    if method != "nearest":
+        raise OptionError(f"A site takes its cell's value: pass regrid='nearest', not {method!r}.")
+    rows, columns, inside = _cells_of(sites, grid)
+    cells = {"y": xr.Variable("site", rows), "x": xr.Variable("site", columns)}
+    return grid.isel(cells).where(xr.Variable("site", inside))
+
+
+def regridded(source: xr.DataArray, like: xr.DataArray, method: str) -> xr.DataArray:
+    """`source` on `like`'s grid by GDAL's warper, as rioxarray's `reproject_match`, but lazily."""
+    theirs, ours = _axes(source, "observed"), _axes(like, "the forecast")
+    crs = crs_of(source) or crs_of(like) or parsed_crs("EPSG:3857")  # without one, any plane does
+    target_crs = crs_of(like) or crs
+    if is_geographic(source) and is_geographic(like):
+        theirs["x"] = _around(theirs["x"], float(ours["x"].centres.mean()))
+    _cells_of(_some_centres(like), source, "cell of the forecast")
+    for dim, axis in theirs.items():
+        source = taken(source, dim, axis.order)
+    result: xr.DataArray = xr.apply_ufunc(
+        _warp,
+        source.drop_vars(["y", "x"]).chunk(y=-1, x=-1)
+        if source.chunks
+        else source.drop_vars(["y", "x"]),
+        kwargs={
+            "source": (_transform(theirs), crs.to_wkt()),
+            "target": (_transform(ours), target_crs.to_wkt()),
+            "shape": (like.sizes["y"], like.sizes["x"]),
+            "method": method,
+        },
+        input_core_dims=[["y", "x"]],
+        output_core_dims=[["y", "x"]],
+        exclude_dims={"y", "x"},
+        keep_attrs=True,
+        dask="parallelized",
+        output_dtypes=[source.dtype],
+        dask_gufunc_kwargs={"output_sizes": {dim: like.sizes[dim] for dim in "yx"}},
+    )
+    for dim, axis in ours.items():
+        result = taken(result, dim, np.argsort(axis.order))
+    return result
+
+
+def _cells_of(
+    points: xr.DataArray, grid: xr.DataArray, what: str = "site"
+) -> tuple[Array, Array, Array]:
+    """The row and the column of each point, and whether it is on the grid at all."""
+    if not all(name in obj.coords for name in "xy" for obj in (points, grid)):
+        raise GridMismatchError(
+            "To put sites in cells, both need the coordinates x and y. Name the columns with "
+            "dims='x=east,y=north'; a curvilinear grid must be regridded first."
+        )
+    x, y = (np.asarray(points[name].values, np.float64) for name in "xy")
+    source, target = crs_of(points), crs_of(grid)
+    if source and target and source != target:
+        x, y = transformed(x, y, source, target)
+    inside = np.isfinite(x) & np.isfinite(y)
+    cells = []
+    for dim, values in (("y", y), ("x", x)):
+        periodic = dim == "x" and is_geographic(grid)
+        nearest, distance = nearest_centres(np.where(inside, values, 0), grid[dim].values, periodic)
+        inside &= distance <= _reach(grid, dim)[nearest]
+        cells.append(nearest)
+    if not inside.any():
+        raise GridMismatchError(
+            f"No {what} lies on the grid: their x is {x.min():.9g} to {x.max():.9g} and y "
+            f"{y.min():.9g} to {y.max():.9g}, but the grid's x is {extent_text(grid, 'x')} and y "
+            f"{extent_text(grid, 'y')}. If their CRS differs, pass crs= and observed_crs=."
+        )
+    return cells[0], cells[1], inside
+
+
+def _reach(grid: xr.DataArray, dim: str) -> Array:
+    """For each cell, half the way to its farther neighbour."""
+    axis = map_axis(grid, dim)
+    gaps = np.diff(axis.centres)
+    if not len(gaps):  # a single row or column is as wide as the cells are long
+        return np.nan_to_num([map_axis(grid, "y" if dim == "x" else "x").spacing / 2])
+    wider = np.maximum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
+    return np.asarray(wider[np.argsort(axis.order)] * (0.5 + 1e-9))
+
+
+def _means(values: Array, slots: Array, count: int) -> Array:
+    known = np.isfinite(values)
+    sums, counts = np.zeros((2, count, *values.shape[1:]))
+    np.add.at(sums, slots, np.where(known, values, 0))
+    np.add.at(counts, slots, known)
+    return np.asarray(sums / np.where(counts, counts, np.nan), values.dtype)
+
+
+def _in_slots(means: Array, slots: Array) -> Array:
+    return means[..., 0, 0, slots] if means.ndim > 1 else means[slots]
+
+
+def _some_centres(grid: xr.DataArray) -> xr.DataArray:
+    """At most 300 x 300 of the cells, as sites."""
+    x, y = np.meshgrid(*(grid[dim].values[:: grid.sizes[dim] // 300 + 1] for dim in "xy"))
+    coords = {"x": ("site", x.ravel()), "y": ("site", y.ravel())}
+    crs = {name: grid[name].variable for name in ["spatial_ref"] if name in grid.coords}
+    return xr.DataArray(np.zeros(x.size), coords | crs, "site")
+
+
+def _axes(grid: xr.DataArray, what: str) -> dict[str, MapAxis]:
+    """North-up, as GDAL has it."""
+    axes = {dim: map_axis(grid, dim) for dim in "yx" if dim in grid.coords and dim in grid.dims}
+    if len(axes) < 2 or not all(len(a.centres) > 1 and a.is_regular for a in axes.values()):
+        raise GridMismatchError(
+            f"regrid= needs evenly spaced x and y of two cells or more, which {what} lacks. "
+            "Regrid the observations first, for example with xESMF."
+        )
+    return axes | {"y": MapAxis(axes["y"].order[::-1], axes["y"].centres[::-1])}
+
+
+def _around(axis: MapAxis, longitude: float) -> MapAxis:
+    """With longitudes near `longitude`. A global axis is cut on the far side of the globe."""
+    centres = axis.centres if axis.wraps else axis.centres.mean()
+    moved = axis.centres + 360 * np.floor((longitude + 180 - centres) / 360)
+    order = np.argsort(moved)
+    return MapAxis(axis.order[order], moved[order])
+
+
+def _transform(axes: dict[str, MapAxis]) -> tuple[float, ...]:
+    x, y = axes["x"], axes["y"]
+    return x.spacing, 0, x.centres[0] - x.spacing / 2, 0, y.spacing, y.centres[0] - y.spacing / 2
+
+
+def _warp(values: Array, source: Any, target: Any, shape: tuple[int, int], method: str) -> Array:
+    from rasterio import Affine
+    from rasterio.warp import Resampling, reproject
+
+    layers = np.where(np.isfinite(values), values, np.nan).reshape(-1, *values.shape[-2:])
+    out = np.full((len(layers), *shape), np.nan, values.dtype)
+    for layer, result in zip(layers, out, strict=True):  # together, GDAL would share their masks
+        reproject(
+            layer,
+            result,
+            src_transform=Affine(*source[0]),
+            src_crs=source[1],
+            src_nodata=np.nan,
+            dst_transform=Affine(*target[0]),
+            dst_crs=target[1],
+            dst_nodata=np.nan,
+            resampling=Resampling[method],
+        )
+    return out.reshape(*values.shape[:-2], *shape)

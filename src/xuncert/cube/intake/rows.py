@@ -1,0 +1,290 @@
+"""Where each row of a table belongs in the cube."""
+
+import math
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xuncert.cube.hints import Hints, Role
+from xuncert.cube.intake.lattice import Axis, axis_of, combined, grid_of
+from xuncert.cube.intake.names import looked_up, plain, role_of
+from xuncert.cube.times import kind_of, label_text, labels_text, parsed_labels
+from xuncert.errors import InputError, OptionError
+from xuncert.stats.jit import Array
+
+_NOT_COLUMNS = {"q", "values", "number", "steps", "members", "points", "sites", "stations"}
+_MAYBE_ROW_NUMBERS = {"sample_idx", "sample", "id", "index"}
+_DAY_AND_MONTH = re.compile(r"\d{1,2}([-/.])\d{1,2}\1\d{2,4}")
+
+
+def key_columns(table: pd.DataFrame, hints: Hints) -> dict[Role, Hashable]:
+    """The column of each axis."""
+    ranked = sorted(
+        ((known, i) for i, name in enumerate(table.columns) if (known := role_of(name))),
+        key=lambda pair: -pair[0][1],
+    )
+    values = {plain(hints.variable), plain(hints.observed_variable), *_NOT_COLUMNS}
+    keys = {
+        role: table.columns[i] for (role, _), i in ranked if plain(table.columns[i]) not in values
+    }
+    for role, name in (hints.dims or {}).items():
+        if (column := looked_up(name, table.columns, "dims")) is not None:
+            keys = {r: c for r, c in keys.items() if c != column} | {role: column}
+    if ("x" in keys) != ("y" in keys):
+        lone = keys.pop("x" if "x" in keys else "y")
+        if plain(lone) != "y":  # which is a usual name for the observations
+            raise InputError(
+                f"The table has the coordinate {lone!r} but not its partner. Name both, as in "
+                "dims='x=east,y=north'."
+            )
+    return keys
+
+
+def numbers_in(column: pd.Series) -> Array:
+    """A column's values, with NaN for gaps, or an error that names the first that is no number."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"):
+        parsed = pd.to_numeric(column, errors="coerce")
+        if (bad := parsed.isna() & column.notna()).any():
+            raise InputError(
+                f"The column {column.name!r} must hold numbers, but {row_text(column, bad.argmax())} "
+                f"has {str(column[bad].iloc[0])[:40]!r}. Correct it, or leave it empty."
+            )
+        return np.asarray(parsed.to_numpy(np.float64, na_value=np.nan))
+    return np.asarray(column.to_numpy())
+
+
+def row_text(table: pd.DataFrame | pd.Series, position: int) -> str:
+    """A row as a user would find it: counted from 1, below the header."""
+    label = table.index[position]
+    return f"row {label + 1 if isinstance(label, int | np.integer) else label}"
+
+
+@dataclass
+class Rows:
+    """The dims that a table's rows span, with each row's position along each."""
+
+    codes: dict[str, Array] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    coords: dict[str, Any] = field(default_factory=dict)
+    used: dict[Hashable, str] = field(default_factory=dict)
+    """For each column that became a coordinate, that coordinate."""
+
+    def add(self, dim: str, axis: Axis, column: Hashable | None = None) -> None:
+        """Without a column, the dim has no labels."""
+        self.codes[dim], self.sizes[dim] = axis.codes, len(axis.labels)
+        if column is not None:
+            self.coords[dim], self.used[column] = (dim, axis.labels), dim
+
+    def flat(self, dims: tuple[str, ...] | None = None) -> Array:
+        """Each row's position in a C array over `dims`."""
+        positions = np.zeros(len(next(iter(self.codes.values()))), np.int64)
+        for dim in self.sizes if dims is None else dims:
+            positions *= self.sizes[dim]
+            positions += self.codes[dim]
+        return positions
+
+    def reduced(self, values: Array, dims: tuple[str, ...], fill: Any) -> Array | None:
+        """A column as an array over `dims`; None if it varies along other dims too."""
+        shape, flat = [self.sizes[dim] for dim in dims], self.flat(dims)
+        out = np.full(math.prod(shape), fill, values.dtype)
+        out[flat] = values
+        return out.reshape(shape) if (out[flat] == values).all() else None
+
+
+def placed(table: pd.DataFrame, keys: dict[Role, Hashable], hints: Hints) -> Rows:
+    """The rows along init, step or valid_time, then the places, then members or levels."""
+    axes = {
+        role: _key_axis(table[column], role, hints)
+        for role, column in keys.items()
+        if role != "site"
+    }
+    rows = Rows()
+    for dim in ("init", "step"):
+        if dim in axes:
+            rows.add(dim, axes[dim], keys[dim])
+    if "valid_time" in axes and not rows.sizes:
+        rows.add("valid_time", axes["valid_time"], keys["valid_time"])
+    spread = [dim for dim in ("member", "quantile") if dim in axes]
+    for dim in spread:
+        rows.add(dim, axes[dim], keys[dim])
+    _add_places(rows, table, keys, axes, hints)
+    if "valid_time" in axes and "valid_time" not in rows.sizes:
+        _add_valid_times(rows, axes["valid_time"], keys["valid_time"])
+    order = ("init", "step", "valid_time", "y", "x", "site", "member", "quantile")
+    rows.sizes = {dim: rows.sizes[dim] for dim in order if dim in rows.sizes}
+    return rows
+
+
+def repeated_rows_error(table: pd.DataFrame, rows: Rows) -> InputError:
+    flat = rows.flat()
+    second = int(pd.Index(flat).duplicated().argmax())
+    first = int((flat == flat[second]).argmax())
+    one, other = table.iloc[first], table.iloc[second]
+    where = ", ".join(f"{name}={label_text(table[name].iloc[first])}" for name in rows.used)
+    labels = [name for name in table if table[name].dtype.kind != "f" and name not in rows.used]
+    fix = "Keep one of them."
+    if differing := [name for name in labels if str(one[name]) != str(other[name])]:
+        name = min(differing, key=lambda name: table[name].nunique())
+        fix = (
+            f"They differ in {name!r}: pass select='{name}={one[name]}' to keep some of the rows, "
+            f"or say what it is, as in dims='init={name}', 'step={name}' or 'site={name}'."
+        )
+    return InputError(
+        f"The table's {row_text(table, first)} and {row_text(table, second)} are for the same "
+        f"case ({where}). {fix}"
+    )
+
+
+def _key_axis(column: pd.Series, role: Role, hints: Hints) -> Axis:
+    values = numbers_in(column) if role in ("x", "y") else column
+    if role in ("init", "valid_time") and isinstance(column.dtype, pd.DatetimeTZDtype):
+        values = column.dt.tz_convert(None)
+    axis = axis_of(values, sort=role in ("x", "y"))
+    empty = axis.codes < 0 if role not in ("x", "y") else ~np.isfinite(values)
+    if empty.any():
+        raise InputError(
+            f"The table's {row_text(column, int(empty.argmax()))} has no {column.name!r}. Fill "
+            "it in, or remove the row."
+        )
+    if role in ("x", "y"):
+        return axis
+    labels = axis.labels
+    if labels.dtype.kind == "O" and role in ("init", "valid_time") and kind_of(labels) != "dates":
+        labels = _dates(labels, column.name, hints.date_format)
+    elif labels.dtype.kind == "O" and role == "step":
+        labels = parsed_labels(tuple(labels))
+    elif labels.dtype.kind == "f" and role != "quantile" and (labels == np.round(labels)).all():
+        labels = labels.astype(np.int64)
+    if labels.dtype.kind in "iu" and role in ("init", "valid_time") and labels.min() > 10_000_000:
+        labels = _dates(labels.astype(str), column.name, hints.date_format or "ISO8601")
+    ordered = axis_of(labels, sort=kind_of(labels) != "names")
+    return Axis(ordered.labels, ordered.codes[axis.codes])
+
+
+def _dates(labels: Array, name: Hashable, date_format: str | None) -> Array:
+    """Dates of text. Where day and month could be either way round, that is an error."""
+    texts = pd.Index([str(label).strip() for label in labels])
+    if date_format is None and _DAY_AND_MONTH.match(texts[0]):
+        attempts: list[dict[str, Any]] = [
+            {"format": _day_month_format(texts[0], day_first)} for day_first in (True, False)
+        ]
+    else:
+        attempts = [{"format": date_format or "mixed"}, {"format": "ISO8601"}]
+    tried = (pd.to_datetime(texts, errors="coerce", utc=True, **options) for options in attempts)
+    readings = [dates.tz_convert(None) for dates in tried if not dates.hasnans]
+    if readings and (date_format or readings[0].equals(readings[-1])):
+        return np.asarray(readings[0])
+    if readings:
+        raise OptionError(
+            f"The dates in {name!r} ({labels_text(texts, 4)}) may have the day or the month "
+            f"first. Pass date_format={attempts[0]['format']!r} or {attempts[1]['format']!r}."
+        )
+    raise InputError(
+        f"The column {name!r} must hold dates or years, but has {labels_text(texts)}. Correct "
+        f"it, pass date_format= (as in '%d/%m/%Y'), or pass dims='step={name}' if they are steps."
+    )
+
+
+def _day_month_format(example: str, day_first: bool) -> str:
+    date, _, time = example.partition(" ")
+    mark = re.sub(r"\d", "", date)[0]
+    year = "%Y" if len(date.split(mark)[-1]) == 4 else "%y"
+    clock = ":".join(["%H", "%M", "%S"][: time.count(":") + 1]) if time else ""
+    return f"{mark.join(['%d', '%m', year] if day_first else ['%m', '%d', year])} {clock}".strip()
+
+
+def _add_places(
+    rows: Rows,
+    table: pd.DataFrame,
+    keys: dict[Role, Hashable],
+    axes: dict[Role, Axis],
+    hints: Hints,
+) -> None:
+    named = "site" in keys and "site" in (hints.dims or {})
+    if "x" not in axes:
+        if hints.layout == "grid":
+            raise OptionError("layout='grid' needs coordinates. Name them: dims='x=east,y=north'.")
+        _add_sites_without_places(rows, table, keys, axes, named)
+        return
+    y, x = axes["y"], axes["x"]
+    points = combined(y, x)
+    grid = None
+    if hints.layout != "sites" and not named:
+        grid = grid_of(y, x, len(points.labels), hints.layout == "grid")
+    if grid is not None:
+        rows.add("y", grid[0], keys["y"])
+        rows.add("x", grid[1], keys["x"])
+        return
+    if named or ("site" in keys and plain(keys["site"]) not in _MAYBE_ROW_NUMBERS):
+        rows.add("site", _key_axis_of_names(table[keys["site"]]), keys["site"])
+    else:
+        rows.add("site", points)
+    for name in ("y", "x"):
+        values = rows.reduced(axes[name].labels[axes[name].codes], ("site",), 0)
+        if values is None:
+            raise InputError(
+                f"A site in {keys['site']!r} has more than one {keys[name]!r}. Give each one place."
+            )
+        rows.coords[name], rows.used[keys[name]] = ("site", values), name
+
+
+def _key_axis_of_names(column: pd.Series) -> Axis:
+    if column.isna().any():
+        raise InputError(
+            f"The table's {row_text(column, column.isna().argmax())} has no {column.name!r}."
+        )
+    return axis_of(column, sort=False)
+
+
+def _add_sites_without_places(
+    rows: Rows, table: pd.DataFrame, keys: dict[Role, Hashable], axes: dict[Role, Axis], named: bool
+) -> None:
+    """By their names; else the k-th row of each step is the k-th site."""
+    if "site" in keys:
+        sites = _key_axis_of_names(table[keys["site"]])
+        numbers_rows = len(sites.labels) == len(table) and math.prod(rows.sizes.values()) > 1
+        if named or not numbers_rows:
+            rows.add("site", sites, keys["site"])
+            return
+    group = rows.flat() if rows.sizes else np.zeros(len(table), np.int64)
+    if "valid_time" in axes:
+        group = group * len(axes["valid_time"].labels) + axes["valid_time"].codes
+    rows.add("site", axis_of(pd.Series(group).groupby(group).cumcount()))
+
+
+def _add_valid_times(rows: Rows, times: Axis, column: Hashable) -> None:
+    """Along the steps and inits. Times that tell a case's rows apart make the inits."""
+    dims = tuple(dim for dim in ("init", "step") if dim in rows.sizes)
+    codes = rows.reduced(times.codes, dims, -1)
+    if codes is None and dims == ("init",):
+        dims, steps = ("init", "step"), _ranks_within(rows.codes["init"], times)
+        rows.add("step", steps)
+    elif codes is None and dims == ("step",) and pd.Index(rows.flat()).has_duplicates:
+        dims = ("init", "step")
+        rows.add("init", _inits(rows.codes["step"], times))
+    if (codes := rows.reduced(times.codes, dims, -1)) is not None:
+        labels = times.labels[codes] if (codes >= 0).all() else _with_gaps(times.labels, codes)
+        rows.coords["valid_time"], rows.used[column] = (dims, labels), "valid_time"
+
+
+def _with_gaps(labels: Array, codes: Array) -> Array:
+    return np.asarray(pd.Series(labels).reindex(codes.ravel())).reshape(codes.shape)
+
+
+def _ranks_within(groups: Array, times: Axis) -> Axis:
+    return axis_of(pd.Series(times.codes).groupby(groups).rank(method="dense"))
+
+
+def _inits(steps: Array, times: Axis) -> Axis:
+    """The k-th time of each step is the k-th init's, if times then advance with the steps.
+
+    Otherwise the steps cover the same times, and an init is a diagonal of steps against times.
+    """
+    ranks = _ranks_within(steps, times)
+    by_rank = pd.Series(times.codes).groupby([ranks.codes, steps]).first()
+    advancing = (by_rank.groupby(level=0).diff().dropna() > 0).all()
+    return ranks if advancing else axis_of(times.codes - steps)

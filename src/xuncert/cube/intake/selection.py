@@ -1,0 +1,64 @@
+"""Dims that the data model has no place for: `select=`, and the error that asks for it."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.intake.names import looked_up
+from xuncert.cube.times import kind_of, label_text, labels_text, parsed_labels
+from xuncert.errors import InputError, OptionError
+from xuncert.stats.jit import Array
+
+
+def selected(ds: xr.Dataset, select: Mapping[str, Any] | None) -> xr.Dataset:
+    """At one label of each dim that `select` names and `ds` has."""
+    for key, value in (select or {}).items():
+        name = looked_up(key, [*ds.dims, *ds.coords], "select")
+        if name is None or ds[name].ndim > 1:
+            continue
+        if np.ndim(value) or isinstance(value, slice):
+            raise OptionError(f"select= takes one label for {key!r}. For several, use sel() after.")
+        position = int(np.argmax(matches(np.ravel(ds[name].values), value, name)))
+        ds = ds.isel(dict.fromkeys(ds[name].dims, position))
+    return ds
+
+
+def matches(labels: Array, value: Any, name: Hashable) -> Array:
+    """Which of the labels is the value that a user typed. At least one is."""
+    typed = parsed_labels((value,))
+    if kind_of(typed) == kind_of(labels) == "numbers":
+        found = np.isclose(labels, value, rtol=1e-7, atol=0)
+    elif kind_of(typed) == kind_of(labels) == "durations":
+        found = labels == typed[0]
+    else:
+        text = str(value).replace("T", " ") if kind_of(labels) == "dates" else str(value)
+        found = np.array(
+            [
+                text in (label_text(x), str(x).replace("T", " ")[: max(19, len(text))])
+                for x in labels
+            ]
+        )
+    if not found.any():
+        raise OptionError(f"select= asks for {name}={value}, but it has {labels_text(labels, 24)}.")
+    return np.asarray(found)
+
+
+def extra_dims(ds: xr.Dataset, main: Hashable, known: Collection[str]) -> list[Hashable]:
+    return [dim for dim in ds.variables[main].dims if dim not in known]
+
+
+def without_extra_dims(ds: xr.Dataset, main: Hashable, known: Collection[str]) -> xr.Dataset:
+    """Extra dims of one label become scalars. Any other is an error."""
+    extras = extra_dims(ds, main, known)
+    if several := [dim for dim in extras if ds.sizes[dim] > 1]:
+        labels = {dim: ds[dim].values for dim in several}
+        found = "; ".join(f"{dim} ({labels_text(values)})" for dim, values in labels.items())
+        example = ",".join(f"{dim}={label_text(values[0])}" for dim, values in labels.items())
+        raise InputError(
+            f"{main!r} has a dim that is none of {', '.join(known)}: {found}. Pass "
+            f"select={example!r} to keep one label, or say which axis it is, as in "
+            f"dims='step={several[0]}'."
+        )
+    return ds.isel(dict.fromkeys(extras, 0)) if extras else ds

@@ -1,0 +1,96 @@
+"""Give a Dataset's variables the data model's names, and values that are floats with NaN."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.hints import Hints
+from xuncert.cube.intake.choice import Choice, Field, chosen_event, chosen_observed
+from xuncert.cube.intake.names import STANDARD_NAMES, plain, role_of
+from xuncert.errors import InputError
+
+_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+
+
+def fields_of(ds: xr.Dataset, hints: Hints) -> dict[Hashable, Field]:
+    """The data variables, less those that only describe the axes."""
+    stated = {plain(n) for role, n in (hints.dims or {}).items() if role in ("quantile", "member")}
+    spread = {dim for dim in ds.dims if plain(dim) in stated or _is_spread(ds, dim)}
+    variables = {name: ds.variables[name] for name in ds.data_vars}
+    return {
+        name: Field(v.ndim if v.dtype.kind in "fiub" else 0, not spread.isdisjoint(v.dims))
+        for name, v in variables.items()
+        if not (role_of(name) and v.ndim <= 2 and len(variables) > 1 and plain(name) != "t")
+        and not plain(name).endswith(("_bnds", "_bounds"))
+    }
+
+
+def gathered(ds: xr.Dataset, choice: Choice, hints: Hints) -> xr.Dataset:
+    """With `forecast` or `probability`, and `observed` and `event` where they are there."""
+    fields = fields_of(ds, hints)
+    wanted = {
+        "observed": chosen_observed(fields, choice, hints),
+        "event": chosen_event(fields, choice, hints),
+        choice.kind: choice.names[0] if choice.levels is None else None,
+    }
+    changed: dict[str, xr.Variable] = {}
+    for name, source in wanted.items():
+        if source is not None:
+            values = as_floats(ds.variables[source], source, hints.nodata)
+            if source != name or values is not ds.variables[source]:
+                changed[name] = values
+    if not changed and choice.levels is None:
+        return ds
+    used = [*choice.names, *(wanted[name] for name in changed)]
+    if choice.kind == "probability" and choice.names != ("probability",):
+        used.append("forecast")
+    if choice.levels is None:
+        return ds.drop_vars(used, errors="ignore").assign(changed)
+    changed["forecast"] = _stacked(ds, choice, hints)
+    rest = ds.drop_vars([*used, "quantile"], errors="ignore").drop_dims("quantile", errors="ignore")
+    return rest.assign(changed).assign_coords(quantile=choice.levels)
+
+
+def as_floats(variable: xr.Variable, name: Hashable, nodata: float | None) -> xr.Variable:
+    """Unpacked, with NaN for missing values. The same object if it is so already."""
+    if variable.dtype.kind not in "fiub":
+        raise InputError(f"{name!r} must hold numbers, but its type is {variable.dtype}.")
+    if any(key in variable.attrs for key in _PACKING):
+        packed = xr.Dataset({"values": variable})
+        variable = xr.decode_cf(packed, decode_times=False, decode_coords=False)["values"].variable
+    if variable.dtype not in (np.dtype("f4"), np.dtype("f8")):
+        small = variable.dtype.itemsize <= (4 if variable.dtype.kind == "f" else 2)
+        variable = variable.astype("f4" if small else "f8")
+    if nodata is None:
+        return variable
+    return variable.copy(data=variable.where(variable != variable.dtype.type(nodata)).data)
+
+
+def _is_spread(ds: xr.Dataset, dim: Hashable) -> bool:
+    """By the dim's own name, or by that of a coordinate along it."""
+    if known := role_of(dim):
+        return known[0] in ("quantile", "member")
+    return any(
+        (role_of(name) or ("",))[0] in ("quantile", "member")
+        or STANDARD_NAMES.get(str(labels.attrs.get("standard_name"))) == "member"
+        for name, labels in ds.coords.variables.items()
+        if labels.dims == (dim,)
+    )
+
+
+def _stacked(ds: xr.Dataset, choice: Choice, hints: Hints) -> xr.Variable:
+    layers = [as_floats(ds.variables[name], name, hints.nodata) for name in choice.names]
+    for name, layer in zip(choice.names, layers, strict=True):
+        if layer.sizes != layers[0].sizes or layer.attrs.get("units") != layers[0].attrs.get(
+            "units"
+        ):
+            raise InputError(
+                f"{name!r} and {choice.names[0]!r} are levels of one forecast, but their dims or "
+                "units differ. Make them agree, or list the right ones in variable=."
+            )
+    dims = (*layers[0].dims, "quantile")
+    stacked = xr.Variable.concat(
+        [layer.set_dims(dims) for layer in layers], "quantile", combine_attrs="drop_conflicts"
+    )
+    return stacked if stacked.chunks is None else stacked.chunk({"quantile": -1})

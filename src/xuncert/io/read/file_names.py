@@ -1,0 +1,68 @@
+"""What the names of files and bands say that their content does not: level, step, date, member."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xuncert.cube.hints import Hints
+from xuncert.cube.intake.choice import labelled_levels, observed_stem
+from xuncert.cube.intake.names import plain
+from xuncert.cube.intake.tokens import split_level, split_steps
+from xuncert.cube.times import are_years
+
+_DATE = re.compile(
+    r"(?<!\d)((?:19|20|21)\d\d)_?([01]\d)(?:_?([0-3]\d)(?:[t_]?([0-2]\d)(?:00)*z?)?)?(?!\d)"
+)
+_MEMBER = re.compile(r"(?:^|_)(?:member|mem|ens|ensemble|realization|m|r)_?(\d+)(?=$|_)")
+
+
+def labels_in(names: Sequence[str], hints: Hints) -> list[dict[str, Any]]:
+    """For each name, the labels that it holds. A `time` is an init or a valid time."""
+    labels: list[dict[str, Any]] = [{} for _ in names]
+    rests = [plain(name) for name in names]
+    for i, rest in enumerate(rests):
+        if (date := _DATE.search(rest)) and (when := _date(date)) is not None:
+            labels[i]["time"], rest = when, rest.replace(date[0], "")
+        if member := _MEMBER.search(rest):
+            labels[i]["member"], rest = int(member[1]), rest.replace(member[0], "")
+        rests[i] = rest
+    steps: dict[Hashable, tuple[str, int]] = split_steps(rests)
+    for found, rest in zip(labels, rests, strict=True):
+        if rest in steps:
+            step = steps[rest][1]
+            found.setdefault("time" if are_years(np.array(step)) else "step", step)
+    splits = [split_level(rest) for rest in rests]
+    named = {split[1]: name for split, name in zip(splits, names, strict=True) if split}
+    if len(named) > 1:
+        levels = labelled_levels(list(named.values()), list(named), hints)
+        for found, split in zip(labels, splits, strict=True):
+            if split:
+                found["quantile"] = levels[list(named).index(split[1])]
+    return labels
+
+
+def variables_in(names: Sequence[str], labels: Sequence[dict[str, Any]]) -> list[str]:
+    """What each raster is, since it has no variable name of its own."""
+    stems = [
+        re.sub(r"_*\d[\d_.]*", "", (split_level(name) or (plain(name),))[0]) or "forecast"
+        for name in names
+    ]
+    with_levels = any("quantile" in found for found in labels)
+    distinct = len(set(stems)) == len(names) > 1 and not with_levels
+    return [
+        "observed"
+        if "quantile" not in found and any(observed_stem(word) == "" for word in stem.split("_"))
+        else "forecast"
+        if distinct
+        else stem
+        for stem, found in zip(stems, labels, strict=True)
+    ]
+
+
+def _date(match: re.Match[str]) -> np.datetime64 | None:
+    year, month, day, hour = match.groups()
+    when = pd.to_datetime(f"{year}-{month}-{day or '01'} {hour or '00'}:00", errors="coerce")
+    return None if pd.isna(when) else np.datetime64(when, "ns")
