@@ -1,0 +1,191 @@
+"""A result as a Dataset that follows the CF conventions, and that GDAL puts in the right place."""
+
+import contextlib
+import json
+from collections.abc import Hashable, Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert.calibration.stored import is_calibration
+from xuncert.cube.grid import map_axis
+from xuncert.errors import OutputError
+from xuncert.io.write.place import Place, grid_mappings, place_of, raster_of
+from xuncert.io.write.slabs import streamed
+from xuncert.io.write.targets import Labelled
+
+_LEADING = ("init", "threshold", "quantile")
+_LONG_NAMES = {
+    "init": "time at which the forecast was issued",
+    "step": "forecast step",
+    "quantile": "quantile level",
+    "forecast": "forecast quantiles",
+    "forecast_raw": "forecast quantiles before calibration",
+    "evaluation": "what scores on these cases are evidence of",
+}
+_STALE = {
+    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "actual_range"),
+    *("valid_range", "valid_min", "valid_max", "coordinates", "grid_mapping", "GeoTransform"),
+    "standard_name_vocabulary",
+}
+_REFERENCES = ("bounds", "climatology", "ancillary_variables")
+
+
+def as_dataset(obj: Labelled) -> xr.Dataset:
+    if isinstance(obj, xr.Dataset):
+        return obj
+    return obj.to_dataset(name="value" if obj.name is None else str(obj.name))
+
+
+def cf_dataset(obj: Labelled) -> xr.Dataset:
+    """`obj` with `y, x` last, CF attributes, its CRS on every map, and none of its old encoding."""
+    ds = as_dataset(obj)
+    place = place_of(ds)
+    stacked = [d for d in ds.dims if d in ds.xindexes and ds.xindexes.is_multi(d)]
+    ds = ds.reset_index(stacked) if stacked else ds
+    variables = {name: _described(name, v, ds) for name, v in ds.variables.items()}
+    result = xr.Dataset(
+        {name: variables[name] for name in ds.data_vars},
+        {name: variables[name] for name in ds.coords},
+        _global_attrs(ds),
+    )
+    if place is not None:
+        result = _georeferenced(result, place)
+    for name, variable in result.variables.items():
+        variable.encoding |= _encoding(variable, name in result.coords)
+    return result
+
+
+def _described(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> xr.Variable:
+    attrs = _storable({k: v for k, v in variable.attrs.items() if k not in _STALE})
+    for key in _REFERENCES:
+        if isinstance(attrs.get(key), str) and not set(attrs[key].split()) <= ds.variables.keys():
+            del attrs[key]
+    if variable.dtype.kind in "Mm" or _holds_dates(variable):  # xarray will write its own
+        attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+    attrs.setdefault("long_name", _LONG_NAMES.get(str(name), str(name).replace("_", " ")))
+    chunkable = variable.dtype.kind in "biuf" and variable.ndim and variable.size
+    data = streamed(variable).data if chunkable else variable.values
+    return xr.Variable(variable.dims, data, attrs)
+
+
+def _holds_dates(variable: xr.Variable) -> bool:
+    return variable.dtype == object and any(
+        hasattr(value, "calendar") for value in variable.values.flat[:1]
+    )
+
+
+def _encoding(variable: xr.Variable, is_coordinate: bool) -> dict[str, Any]:
+    """CF-1.8 has no 64-bit integers, and no missing values in coordinates."""
+    encoding: dict[str, Any] = {"_FillValue": None} if is_coordinate else {}
+    if variable.dtype.kind in "Mm" or _holds_dates(variable):
+        return encoding | {"dtype": "float64"}
+    if variable.dtype == np.float16:
+        return encoding | {"dtype": "float32"}
+    if variable.dtype == np.int64 and variable.chunks is None:
+        values, limit = variable.values, np.iinfo(np.int32).max - 1
+        if not values.size or -limit < values.min() <= values.max() < limit:
+            return encoding | {"dtype": "int32"}
+    return encoding
+
+
+def _georeferenced(ds: xr.Dataset, place: Place) -> xr.Dataset:
+    x, y = ds.variables[place.x], ds.variables[place.y]
+    horizontal = tuple(dict.fromkeys((*y.dims, *x.dims)))
+    for name, variable in (("x", x), ("y", y)):
+        variable.attrs |= _axis_attrs(place, name)
+    if place.crs is not None:
+        ds = _with_crs(ds, place, horizontal)
+    if place.is_sites:
+        return ds
+    if place.is_grid:
+        ds = _in_map_order(ds, place)
+    leading = [dim for dim in _LEADING if dim in ds.dims]
+    return ds.assign(
+        {
+            name: array.variable.transpose(*leading, ..., *horizontal, missing_dims="ignore")
+            for name, array in ds.data_vars.items()
+            if set(horizontal) <= set(array.dims)
+        }
+    )
+
+
+def _axis_attrs(place: Place, name: str) -> dict[str, str]:
+    attrs = {"axis": name.upper()} if place.is_grid else {}
+    if place.crs is None or not (place.is_grid or place.is_sites):
+        return attrs
+    angle, direction = ("longitude", "east") if name == "x" else ("latitude", "north")
+    if not place.crs.is_geographic:
+        metres = place.crs.axis_info[0].unit_conversion_factor * place.scale(name)
+        units = {1: "m", 1000: "km"}.get(round(metres, 9), f"{metres:.15g} m")
+        return attrs | {"standard_name": f"projection_{name}_coordinate", "units": units}
+    if place.crs.is_derived:
+        return attrs | {"standard_name": f"grid_{angle}", "units": "degrees"}
+    return attrs | {"standard_name": angle, "units": f"degrees_{direction}"}
+
+
+def _with_crs(ds: xr.Dataset, place: Place, horizontal: tuple[Hashable, ...]) -> xr.Dataset:
+    assert place.crs is not None
+    attrs = _storable(place.crs.to_cf())
+    attrs["spatial_ref"] = attrs["crs_wkt"]
+    with contextlib.suppress(OutputError):  # GDAL's own guess fails on a Gaussian grid
+        grid = raster_of(ds, place)
+        if place.scale("x") == 1:
+            corner = (grid.west, grid.width, 0.0, grid.north, 0.0, -grid.height)
+            attrs["GeoTransform"] = " ".join(map(str, corner))
+    ds = ds.drop_vars(grid_mappings(ds)).assign_coords(spatial_ref=((), np.int32(0), attrs))
+    for array in ds.data_vars.values():
+        if set(horizontal) <= set(array.dims):
+            array.attrs["grid_mapping"] = "spatial_ref"
+    return ds
+
+
+def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
+    """West to east, with longitudes from -180; rows either way, as long as they are in order."""
+    if is_calibration(ds):  # a calibration is no map, and keeps its history's labels
+        return ds
+    for name, dim in (("x", place.x), ("y", place.y)):
+        order, centres, _ = map_axis(place.axes, name)
+        old = ds.variables[dim]
+        as_it_is = np.array_equal(old.values, centres if name == "x" else centres[::-1])
+        if as_it_is or np.array_equal(old.values, centres) or not (np.diff(centres) > 0).all():
+            continue
+        dtype = old.dtype if old.dtype.kind == "f" else np.float64
+        ds = ds.isel({dim: order}).assign_coords({dim: (dim, centres.astype(dtype), old.attrs)})
+    return ds
+
+
+def _global_attrs(ds: xr.Dataset) -> dict[str, Any]:
+    attrs = _storable({k: v for k, v in ds.attrs.items() if k not in _STALE})
+    names = ", ".join(map(str, ds.data_vars))
+    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} xuncert {version('xuncert')}: wrote {names}"
+    return attrs | {
+        "Conventions": "CF-1.8",
+        "title": attrs.get("title") or f"xuncert result: {names}",
+        "history": "\n".join(filter(None, [str(attrs.get("history", "")), line])),
+    }
+
+
+def _storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """Attributes as NetCDF can hold them: text, numbers and rows of them."""
+    return {str(key): _attribute(value) for key, value in attrs.items() if value is not None}
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return np.int8(value)
+    if isinstance(value, str | int | float | np.number) and not isinstance(value, np.timedelta64):
+        return value
+    if isinstance(value, list | tuple | np.ndarray):
+        items = np.atleast_1d(value).tolist() if isinstance(value, np.ndarray) else value
+        if all(isinstance(item, str) for item in items):
+            return list(items)
+        if all(np.asarray(item).dtype.kind in "iuf" for item in items if np.isscalar(item)) and all(
+            map(np.isscalar, items)
+        ):
+            return value
+        return json.dumps(items, default=str)
+    return json.dumps(value, default=str) if isinstance(value, dict) else str(value)

@@ -1,0 +1,202 @@
+"""Where an object lies on Earth: its horizontal axes, its CRS, and its grid as a raster."""
+
+import functools
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.grid import MapAxis, is_geographic, map_axis
+from xuncert.errors import OutputError
+from xuncert.stats.jit import Array
+
+if TYPE_CHECKING:
+    import pyproj
+
+_NAMES = {
+    "x": ("x", "longitude", "lon", "projection_x_coordinate", "grid_longitude", "rlon", "easting"),
+    "y": ("y", "latitude", "lat", "projection_y_coordinate", "grid_latitude", "rlat", "northing"),
+}
+_CRS_ATTRS = {"crs_wkt", "spatial_ref", "grid_mapping_name"}
+_KILOMETRES = {"km", "kilometer", "kilometers", "kilometre", "kilometres"}
+_INSTEAD = "Write it with to_netcdf(), which keeps its coordinates, or regrid it first."
+
+
+class Place(NamedTuple):
+    """The horizontal coordinates of an object, whatever it calls them.
+
+    Attributes:
+        x: The name of the eastward coordinate.
+        y: The name of the northward coordinate.
+        axes: Those two, alone and named `x` and `y`.
+        crs: None if it is unknown.
+    """
+
+    x: Hashable
+    y: Hashable
+    axes: xr.Dataset
+    crs: "pyproj.CRS | None"
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether each coordinate has a dim of its own."""
+        return (self.axes["x"].dims, self.axes["y"].dims) == (("x",), ("y",))
+
+    @property
+    def is_sites(self) -> bool:
+        return self.axes["x"].ndim == 1 and self.axes["x"].dims == self.axes["y"].dims
+
+    def scale(self, name: str) -> float:
+        """The CRS's units in one unit of the coordinate: some models count in kilometres."""
+        units = str(self.axes[name].attrs.get("units")).lower()
+        if self.crs is None or not self.crs.is_projected or units not in _KILOMETRES:
+            return 1.0
+        return 1000 / self.crs.axis_info[0].unit_conversion_factor
+
+
+class Raster(NamedTuple):
+    """A regular grid, north-up.
+
+    Attributes:
+        rows: The array positions of its rows, from the north.
+        columns: The array positions of its columns, from the west.
+        west, north: Its outer corner.
+        width, height: Of a cell.
+    """
+
+    rows: Array
+    columns: Array
+    west: float
+    north: float
+    width: float
+    height: float
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """West, south, east, north."""
+        east = self.west + self.width * len(self.columns)
+        return self.west, self.north - self.height * len(self.rows), east, self.north
+
+
+def place_of(ds: xr.Dataset) -> Place | None:
+    """None if there are no horizontal coordinates."""
+    x, y = _coordinate(ds, "x"), _coordinate(ds, "y")
+    if x is None or y is None:
+        return None
+    axes = xr.Dataset(coords={"x": _named(ds, x, "x"), "y": _named(ds, y, "y")})
+    crs = crs_of(ds)
+    in_degrees = str(x).lower() in ("lon", "longitude") or is_geographic(axes)
+    if crs is None and in_degrees and _within(axes["x"], 720) and _within(axes["y"], 90):
+        crs = parsed_crs("EPSG:4326")
+    if crs is not None and crs.is_geographic and not crs.is_derived:
+        axes["x"].attrs["standard_name"] = "longitude"
+    return Place(x, y, axes, crs)
+
+
+def grid_mappings(ds: xr.Dataset) -> list[Hashable]:
+    """The names of the variables that describe a CRS, `spatial_ref` first."""
+    names = [n for n, v in ds.variables.items() if v.size == 1 and _CRS_ATTRS & v.attrs.keys()]
+    return sorted(names, key=lambda name: name != "spatial_ref")
+
+
+def crs_of(ds: xr.Dataset) -> "pyproj.CRS | None":
+    import pyproj
+
+    for name in grid_mappings(ds):
+        attrs = ds.variables[name].attrs
+        wkt = attrs.get("crs_wkt") or attrs.get("spatial_ref")
+        try:
+            return parsed_crs(str(wkt)) if wkt else pyproj.CRS.from_cf(attrs)
+        except (pyproj.exceptions.CRSError, KeyError) as error:
+            raise OutputError(
+                f"The CRS in {name!r} cannot be read ({error}). Set it with obj.rio.write_crs()."
+            ) from error
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def parsed_crs(text: str) -> "pyproj.CRS":
+    import pyproj
+
+    return pyproj.CRS(text)
+
+
+def raster_of(ds: xr.Dataset, place: Place | None) -> Raster:
+    """The grid as a GeoTIFF holds it, from the coordinates: a stored transform may be stale."""
+    if place is not None and place.is_sites:
+        raise OutputError("Sites cannot be a GeoTIFF. Write them with to_geojson() or to_csv().")
+    if place is None or not place.is_grid:
+        raise OutputError(
+            "A GeoTIFF needs a regular grid, with a 1-D coordinate along each of y and x, and "
+            f"this has the dims {list(ds.dims)} without them. {_INSTEAD}"
+        )
+    if place.crs is not None and place.crs.is_geographic and place.crs.is_derived:
+        raise OutputError(f"A GeoTIFF cannot hold a grid with a rotated pole. {_INSTEAD}")
+    x, y = _regular_axis(place, "x"), _regular_axis(place, "y")
+    width, height = _cell_size(ds, x, y)
+    return Raster(
+        y.order[::-1],
+        x.order,
+        float(x.centres.mean()) - width * len(x.centres) / 2,
+        float(y.centres.mean()) + height * len(y.centres) / 2,
+        width,
+        height,
+    )
+
+
+def _regular_axis(place: Place, name: str) -> MapAxis:
+    if not place.axes.sizes[name] or not _within(place.axes[name], np.finfo(float).max):
+        raise OutputError(f"The coordinate {name} is empty, or has missing values.")
+    order, centres, wraps = map_axis(place.axes, name)
+    if wraps:  # a global grid may hold both 0 and 360
+        centres, first = np.unique(centres, return_index=True)
+        order = order[first]
+    axis = MapAxis(order, centres * place.scale(name), wraps)
+    if not axis.is_regular or axis.spacing == 0:
+        gaps = np.diff(centres)
+        raise OutputError(
+            f"A GeoTIFF needs a regular grid, and the spacing of {name} is uneven: "
+            f"from {gaps.min():g} to {gaps.max():g}. {_INSTEAD}"
+        )
+    return axis
+
+
+def _cell_size(ds: xr.Dataset, x: MapAxis, y: MapAxis) -> tuple[float, float]:
+    """A lone row or column has square cells. Only a lone cell trusts the stored transform."""
+    known = [axis.spacing for axis in (x, y) if len(axis.centres) > 1]
+    if known:
+        return known[0], known[-1]
+    for name in grid_mappings(ds):
+        if stored := ds.variables[name].attrs.get("GeoTransform"):
+            numbers = np.abs(np.array(stored.split(), float))
+            return float(numbers[1]), float(numbers[5])
+    raise OutputError(f"The size of a single cell is unknown. {_INSTEAD}")
+
+
+def _coordinate(ds: xr.Dataset, axis: str) -> Hashable | None:
+    def rank(name: Hashable) -> tuple[Any, ...]:
+        return name not in ds.dims, ds.variables[name].ndim != 1, name != axis
+
+    found = [
+        name
+        for name, variable in ds.coords.variables.items()
+        if variable.dtype.kind in "iuf"
+        and (
+            {str(name).lower(), str(variable.attrs.get("standard_name"))} & {*_NAMES[axis]}
+            or variable.attrs.get("axis") == axis.upper()
+        )
+    ]
+    return min(found, key=rank, default=None)
+
+
+def _named(ds: xr.Dataset, name: Hashable, axis: str) -> xr.Variable:
+    variable = ds.variables[name]
+    dims = [axis] if variable.dims == (name,) else [f"along {dim}" for dim in variable.dims]
+    return xr.Variable(dims, variable.data, dict(variable.attrs))
+
+
+def _within(values: xr.DataArray, limit: float) -> bool:
+    return not (np.abs(values.values) > limit).any() and not (
+        values.ndim == 1 and values.dims[0] in ("x", "y") and np.isnan(values.values).any()
+    )

@@ -1,0 +1,121 @@
+"""QGIS's own files: a `.qml` style for a layer, and a `.qlr` tree of layers."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+from xml.sax.saxutils import escape
+
+import numpy as np
+
+from xuncert.io.write.ramps import Ramp
+from xuncert.io.write.sheets import Period
+
+if TYPE_CHECKING:
+    import pyproj
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Layer(NamedTuple):
+    """A file beside the `.qlr`, with its place in the tree and the XML of its style."""
+
+    file: str
+    groups: tuple[str, ...]
+    title: str
+    style: str
+
+
+def raster_style(ramp: Ramp, limits: tuple[float, float], units: str, band: int) -> str:
+    """Draw one band over a fixed range, so that all steps share one legend."""
+    values = np.linspace(*limits, len(ramp.colours))
+    words = ramp.classes or [f"{value:.10g} {units}".strip() for value in values]
+    items = (
+        _tag("item", value=value, color=colour, label=label, alpha=255)
+        for value, colour, label in zip(values.tolist(), ramp.colours, words, strict=True)
+    )
+    legend = _tag("rampLegendSettings", useContinuousLegend=0)
+    shader = _tag(
+        "colorrampshader",
+        *items,
+        legend,
+        colorRampType="INTERPOLATED",
+        classificationMode=2,
+        clip=0,
+        minimumValue=limits[0],
+        maximumValue=limits[1],
+    )
+    renderer = _tag(
+        "rasterrenderer",
+        _tag("minMaxOrigin", _tag("limits", "None")),
+        _tag("rastershader", shader),
+        type="singlebandpseudocolor",
+        band=band,
+        opacity=1,
+        alphaBand=-1,
+        classificationMin=limits[0],
+        classificationMax=limits[1],
+    )
+    return _tag("pipe", renderer)
+
+
+def shown_during(period: Period | None) -> str:
+    """The part of a raster's style that ties it to the time slider."""
+    if period is None:
+        return ""
+    # QGIS takes both ends as included, so a map gives way a second before the next begins.
+    start, end = period[0], period[1] - np.timedelta64(1, "s")
+    span = _tag("fixedRange", _tag("start", f"{start}Z"), _tag("end", f"{end}Z"))
+    return _tag("temporal", span, enabled=1, mode=0, fetchMode=0)
+
+
+def qml(style: str) -> str:
+    return f"<!DOCTYPE qgis>\n{_tag('qgis', style, version='3.22.0')}\n"
+
+
+def qlr(layers: list[Layer], crs: "pyproj.CRS | None") -> str:
+    """The layers in groups, by relative paths. Only the first map, or series, is switched on."""
+    srs = "" if crs is None else _tag("spatialrefsys", _tag("wkt", _text(crs.to_wkt())))
+    definitions = (
+        _tag(
+            "maplayer",
+            _tag("id", _text(_id(layer))),
+            _tag("datasource", _text(f"./{layer.file}")),
+            _tag("layername", _text(layer.title)),
+            _tag("srs", srs),
+            _tag("provider", "gdal"),
+            layer.style,
+            type="raster",
+        )
+        for layer in layers
+    )
+    tree = _tag("layer-tree-group", *_branches(layers, 0), name="", checked="Qt::Checked")
+    return f"<!DOCTYPE qgis-layer-definition>\n{_tag('qlr', tree, _tag('maplayers', *definitions))}"
+
+
+def _branches(layers: list[Layer], depth: int) -> Iterable[str]:
+    members: dict[tuple[str, str], list[Layer]] = {}
+    for layer in layers:
+        key = (layer.groups[depth], "") if depth < len(layer.groups) else (layer.title, layer.file)
+        members.setdefault(key, []).append(layer)
+    for index, ((name, file), inner) in enumerate(members.items()):
+        on_slider = bool(file and depth and "<temporal" in inner[0].style)
+        state = "Qt::Checked" if index == 0 or on_slider else "Qt::Unchecked"
+        common = {"name": name, "checked": state, "expanded": int(index == 0)}
+        if file:
+            yield _tag("layer-tree-layer", id=_id(inner[0]), source=f"./{file}", **common)
+        else:
+            yield _tag("layer-tree-group", *_branches(inner, depth + 1), **common)
+
+
+def _id(layer: Layer) -> str:
+    return f"xuncert_layer_{layer.file}"
+
+
+def _tag(tag: str, /, *children: str, **attrs: object) -> str:
+    """An element. Attributes are escaped here; children must already be XML."""
+    pairs = "".join(f' {key}="{_text(value)}"' for key, value in attrs.items())
+    return f"<{tag}{pairs}>{''.join(children)}</{tag}>"
+
+
+def _text(value: object) -> str:
+    return escape(_NOT_XML.sub(" ", str(value)), {'"': "&quot;"})

@@ -1,0 +1,64 @@
+"""The colours and range for each kind of variable, the same in QGIS and in the plots.
+
+All ramps are safe for colour-blind readers. They are matplotlib's viridis and ColorBrewer's
+schemes (Cynthia Brewer, Apache-2.0), sampled evenly.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+
+class Ramp(NamedTuple):
+    """Evenly spaced colours, and the rule for their range.
+
+    Attributes:
+        colours: From the low end to the high end.
+        span: `unit` is 0 to 1; `size` starts at 0; `centred` is symmetric about 0.
+        classes: What 0 and 1 mean, for a variable that is a flag.
+    """
+
+    colours: tuple[str, ...]
+    span: Literal["unit", "size", "centred", "data"]
+    classes: tuple[str, ...] = ()
+
+    def limits(self, low: float, high: float) -> tuple[float, float]:
+        """The range to draw, for finite values from `low` to `high`; NaN if there are none."""
+        if self.span == "unit" or not low <= high:
+            return 0.0, 1.0
+        if self.span == "centred":
+            low, high = -max(-low, high), max(-low, high)
+        elif self.span == "size":
+            low = min(low, 0.0)
+        if low == high:
+            return (low, 1.0) if self.span == "size" else (low - 1, high + 1)
+        digits = 1 - math.floor(math.log10(high - low))
+        return (
+            round(math.floor(low * 10**digits) / 10**digits, digits),
+            round(math.ceil(high * 10**digits) / 10**digits, digits),
+        )
+
+
+VALUE = Ramp(("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"), "data")
+PROBABILITY = Ramp(("#ffffb2", "#fecc5c", "#fd8d3c", "#f03b20", "#bd0026"), "unit")
+SPREAD = Ramp(("#edf8fb", "#b3cde3", "#8c96c6", "#8856a7", "#810f7c"), "size")
+SIGNED = Ramp(("#0571b0", "#92c5de", "#f7f7f7", "#f4a582", "#ca0020"), "centred")
+EXTRAPOLATED = Ramp(("#f0f0f0", "#636363"), "unit", ("within the levels", "beyond the levels"))
+APPLICABLE = Ramp(("#636363", "#f0f0f0"), "unit", ("not applicable", "applicable"))
+EVENT = Ramp(("#ffffb2", "#bd0026"), "unit", ("no event", "event"))
+
+_BY_NAME = {
+    **dict.fromkeys(("exceedance", "probability", "probability_raw"), PROBABILITY),
+    **dict.fromkeys(("coverage", "event_rate", "mean_probability"), PROBABILITY),
+    **dict.fromkeys(("residual", "residual_mean", "bias"), SIGNED),
+    **dict.fromkeys(("dissimilarity", "sharpness", "pinball", "crps", "mae", "wis"), SPREAD),
+    **dict.fromkeys(("interval_score", "brier", "log_loss", "sd", "rmse"), SPREAD),
+    "extrapolated": EXTRAPOLATED,
+    "applicable": APPLICABLE,
+    "event": EVENT,
+}
+
+
+def ramp_for(name: object) -> Ramp:
+    """The ramp of the variable with this name."""
+    name = str(name).removeprefix("site_")
+    return _BY_NAME.get(name, SPREAD if name.endswith(("_sd", "_rmse")) else VALUE)

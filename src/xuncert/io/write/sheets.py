@@ -1,0 +1,141 @@
+"""Divide a Dataset into the files of a map series: one per variable, step and threshold."""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.errors import LimitError
+from xuncert.io.write import labels
+from xuncert.io.write.place import Place
+
+MAX_MAPS = 1_000_000
+"""Planes of `y, x` in one call, over all of its files."""
+
+Period = tuple[np.datetime64, np.datetime64]
+_LEADING = ("threshold", "init")
+_NAMED_SCALARS = ("threshold", "quantile")
+
+
+class Plane(NamedTuple):
+    """One `y, x` plane of a variable, by its position among them all."""
+
+    position: int
+    description: str
+    tags: dict[str, str]
+
+
+class Sheet(NamedTuple):
+    """One file of a series.
+
+    Attributes:
+        stem: Its name, without the suffix.
+        groups: The titles of the groups around it in the layer tree.
+        title: Its own title there.
+        planes: Its bands.
+        period: When the time slider shows it, if it has a date.
+    """
+
+    stem: str
+    groups: tuple[str, ...]
+    title: str
+    planes: list[Plane]
+    period: Period | None
+
+
+class Series:
+    """The maps of one variable. `array` has them in order: levels vary fastest, then steps."""
+
+    def __init__(self, name: Hashable, array: xr.DataArray, place: Place) -> None:
+        dims = [dim for dim in array.dims if dim not in (place.y, place.x)]
+        last = ("step", "quantile")
+        dims.sort(key=lambda d: last.index(d) + 1 if d in last else -(d in _LEADING))
+        self.name, self.dims = name, dims
+        self.array = array.transpose(*dims, place.y, place.x, transpose_coords=False)
+        self.units = labels.units_of(array)
+        self.count = math.prod(self.array.shape[:-2])
+        if self.count > MAX_MAPS:
+            raise LimitError(
+                f"{name} has {self.count:,} maps along {dims}, past the limit of {MAX_MAPS:,}. "
+                "Select fewer, or write it with to_netcdf()."
+            )
+
+    @property
+    def shown_band(self) -> int:
+        """The band that the style draws, from 1: the level nearest to the median."""
+        if "quantile" not in self.dims or self.array["quantile"].dtype.kind != "f":
+            return 1
+        return int(np.abs(self.array["quantile"].values - 0.5).argmin()) + 1
+
+    def planes(self) -> list[Plane]:
+        scalars = self._scalars()
+        captions = [labels.captions(self.array[dim]) for dim in (*scalars, *self.dims)]
+        tags = {name: self._per_plane(name, labels.text_of) for name in self._tagged()}
+        shared = {"variable": str(self.name), "long_name": labels.title_of(self.name, self.array)}
+        shared |= {k: str(v) for k, v in self.array.attrs.items() if k == "units"}
+        if "threshold" in self.array.coords:
+            attrs = self.array["threshold"].attrs
+            shared |= {f"threshold_{k}": str(attrs[k]) for k in ("relation", "units") if k in attrs}
+        suffix = f" ({self.units})" if self.units else ""
+        return [
+            Plane(
+                position,
+                ", ".join([str(self.name), *phrases]) + suffix,
+                shared | {str(name): texts[position] for name, texts in tags.items()},
+            )
+            for position, phrases in enumerate(itertools.product(*captions))
+        ]
+
+    def sheets(self) -> Iterator[Sheet]:
+        named = [*self._scalars(), *(dim for dim in self.dims if dim != "quantile")]
+        parts = itertools.product(*(labels.name_parts(self.array[name]) for name in named))
+        captions = itertools.product(*(labels.captions(self.array[name]) for name in named))
+        planes, periods = self.planes(), self._periods()
+        bands = self.array.sizes.get("quantile", 1)
+        is_quantiles = self.name == "forecast" and "quantile" in self.array.coords
+        stem = "quantiles" if is_quantiles else labels.file_safe(self.name)
+        for first, part, phrases in zip(itertools.count(0, bands), parts, captions):
+            *groups, title = stem if is_quantiles else str(self.name), *phrases
+            if "valid_time" in planes[first].tags:
+                title += f" ({planes[first].tags['valid_time']})"
+            own = planes[first : first + bands]
+            yield Sheet("_".join([stem, *part]), tuple(groups), title, own, periods[first])
+
+    def _scalars(self) -> list[Hashable]:
+        coords = self.array.coords
+        return [name for name in _NAMED_SCALARS if name in coords and not coords[name].ndim]
+
+    def _tagged(self) -> list[Hashable]:
+        return [
+            name
+            for name, variable in self.array.coords.variables.items()
+            if set(variable.dims) <= set(self.dims)
+        ]
+
+    def _per_plane(self, name: Hashable, convert: Any) -> list[Any]:
+        variable = self.array.coords.variables[name]
+        converted = [convert(value) for value in variable.values.flat]
+        positions = xr.Variable(variable.dims, np.arange(variable.size).reshape(variable.shape))
+        sizes = {dim: self.array.sizes[dim] for dim in self.dims}
+        return [converted[i] for i in positions.set_dims(sizes).values.flat]
+
+    def _periods(self) -> list[Period | None]:
+        """Each map lasts from its valid time for the shortest gap that follows, or precedes."""
+        dated = [n for n in self._tagged() if n == "valid_time"] or [
+            n for n in self.dims if n != "init" and self.array[n].dtype.kind in "MO"
+        ]
+        if not dated or dated[0] not in self.array.coords:
+            return [None] * self.count
+        moments = self._per_plane(dated[0], labels.moment_of)
+        along = self.array.sizes.get("step", 0) * self.array.sizes.get("quantile", 1) or self.count
+        periods: list[Period | None] = []
+        for first in range(0, self.count, along):
+            run = moments[first : first + along]
+            starts = np.unique(np.array([m for m in run if m is not None], "datetime64[s]"))
+            last = np.diff(starts)[-1:] if len(starts) > 1 else np.timedelta64(1, "D")
+            ends = dict(zip(starts, np.append(starts[1:], starts[-1:] + last), strict=True))
+            periods += [None if m is None else (m, ends[m]) for m in run]
+        return periods

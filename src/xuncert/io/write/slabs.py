@@ -1,0 +1,86 @@
+"""Store an array, chunk by chunk and from any worker, as plain bytes at a known place in a file.
+
+Each chunk owns its bytes, so writers need no lock, and a task that is run twice, or killed and
+run again, leaves the same file.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import on_threads, thread_count
+from xuncert.blocks.pieces import Array, cut
+
+Corner = tuple[int, ...]
+
+
+class Slab(NamedTuple):
+    """An array in C order, from byte `offset` of a file that exists."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def put(self, values: Array, corner: Corner, threads: int = 1) -> None:
+        """Write `values` with their first element at `corner`, a cache-sized piece at a time."""
+        # Pieces follow the order in memory, so that a transposed array is still read just once.
+        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        pieces = [
+            tuple(piece[i] for i in np.argsort(axes))
+            for piece in cut([values.shape[axis] for axis in axes], 1)
+        ]
+
+        def put_piece(piece: tuple[slice, ...]) -> None:
+            start = tuple(first + part.start for first, part in zip(corner, piece, strict=True))
+            self._put_runs(np.ascontiguousarray(values[piece], self.dtype), start)
+
+        on_threads(put_piece, pieces, threads)
+
+    def mapped(self) -> Array:
+        """A view of the file. What is read through it stays in memory until it is dropped."""
+        return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
+
+    def _put_runs(self, values: Array, corner: Corner) -> None:
+        partial_axes = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]
+        outer = values.shape[: max(partial_axes, default=0)]
+        steps = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        starts = np.dot(corner, steps) + sum(
+            index * step for index, step in zip(np.indices(outer, sparse=True), steps, strict=False)
+        )
+        positions = self.offset + np.ravel(starts) * self.dtype.itemsize
+        runs = values.reshape(len(positions), -1)
+        with self.path.open("r+b") as file:
+            for position, run in zip(positions.tolist(), runs, strict=True):
+                file.seek(position)
+                file.write(run.data)
+
+
+def stored(data: Any, put: Callable[..., None]) -> Any:
+    """Call `put(chunk, corner)` on each chunk of a dask array, lazily; or now, on a NumPy array."""
+    if isinstance(data, np.ndarray):
+        return put(data, (0,) * data.ndim, threads=thread_count())
+    edges = tuple(np.cumsum((0, *sizes)).tolist() for sizes in data.chunks)
+    receipts = tuple((1,) * count for count in data.numblocks)
+    meta = np.empty((0,) * data.ndim, bool)
+    return data.map_blocks(partial(_store, put, edges), chunks=receipts, meta=meta, token="write")
+
+
+def streamed(variable: xr.Variable) -> xr.Variable:
+    """The variable, in chunks if it is still on disk, so that it is never loaded whole."""
+    if variable.chunks is None and not variable._in_memory:
+        return variable.chunk("auto")
+    return variable
+
+
+def _store(
+    put: Callable[..., None], edges: tuple[list[int], ...], chunk: Array, block_id: Corner = ()
+) -> Array:
+    if chunk.size:
+        put(np.asarray(chunk), tuple(e[i] for e, i in zip(edges, block_id, strict=True)))
+    return np.ones((1,) * chunk.ndim, bool)

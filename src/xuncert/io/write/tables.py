@@ -1,0 +1,130 @@
+"""Results at sites, and tables of scores: GeoJSON and CSV."""
+
+import json
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xuncert.errors import OutputError
+from xuncert.io.write.cf import as_dataset
+from xuncert.io.write.labels import level_name
+from xuncert.io.write.place import grid_mappings, parsed_crs, place_of
+from xuncert.io.write.targets import Labelled, StrPath, staged
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def to_csv(table: pd.DataFrame | Labelled, path: StrPath) -> list[Path]:
+    """Save a table, with a `'` before any text that a spreadsheet would run as a formula."""
+    frame = rows_of(table)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biufMm":
+            frame.isetitem(position, frame.iloc[:, position].map(_inert))
+    with staged(path, None if isinstance(table, pd.DataFrame) else table) as draft:
+        frame.rename(columns=_inert).to_csv(draft, index=False)
+    return [Path(path)]
+
+
+def to_geojson(obj: pd.DataFrame | Labelled, path: StrPath, crs: Any = None) -> list[Path]:
+    """Save a feature for each row, in longitude and latitude as GeoJSON requires.
+
+    Args:
+        obj: Sites or cells; or a table with the columns `x` and `y`, or with a column `geometry`
+            of GeoJSON mappings.
+        path: Where to.
+        crs: Of the coordinates, if `obj` does not say.
+    """
+    is_table = isinstance(obj, pd.DataFrame)
+    frame = rows_of(obj)
+    if is_table and "geometry" in frame:
+        transform = _to_degrees(crs or obj.attrs.get("crs"))
+        shapes = [_moved(shape, transform) for shape in frame.pop("geometry")]
+    else:
+        shapes = _points(obj, frame, crs)
+    features = (
+        f'{{"type":"Feature","geometry":{json.dumps(shape)},"properties":{properties}}}'
+        for shape, properties in zip(shapes, _records(frame), strict=False)
+    )
+    with staged(path, None if is_table else obj) as draft, draft.open("w", encoding="utf-8") as out:
+        out.write('{"type":"FeatureCollection","features":[\n')
+        out.write(",\n".join(features))
+        out.write("\n]}\n")
+    return [Path(path)]
+
+
+def rows_of(obj: pd.DataFrame | Labelled) -> pd.DataFrame:
+    """A new table with a row per case, and a column per variable and level."""
+    if isinstance(obj, pd.DataFrame):
+        return obj.reset_index(drop=all(n is None or n in obj.columns for n in obj.index.names))
+    ds = as_dataset(obj)
+    ds = ds.drop_vars(grid_mappings(ds)).compute()
+    columns: dict[Hashable, xr.Variable] = {}
+    for name, array in ds.data_vars.items():
+        if "quantile" not in array.dims:
+            columns[name] = array.variable
+            continue
+        for index, level in enumerate(ds["quantile"].values):
+            columns[f"{name}_{level_name(level)}"] = array.variable.isel(quantile=index)
+    wide = ds.drop_dims("quantile", errors="ignore").coords.to_dataset().assign(columns)
+    return rows_of(wide.to_dataframe() if wide.dims else wide.expand_dims("row").to_dataframe())
+
+
+def _points(obj: pd.DataFrame | Labelled, frame: pd.DataFrame, crs: Any) -> list[Any]:
+    if isinstance(obj, pd.DataFrame):
+        numbers = frame.select_dtypes("number")
+        ds = xr.Dataset(coords={name: (" ", column.to_numpy()) for name, column in numbers.items()})
+    else:
+        ds = as_dataset(obj)
+    place = place_of(ds)
+    if place is None:
+        raise OutputError(
+            "GeoJSON needs the coordinates x and y, or longitude and latitude, and this has "
+            f"{list(frame.columns)}. Write it with to_csv()."
+        )
+    x, y = (frame[n].to_numpy(float) * place.scale(a) for n, a in ((place.x, "x"), (place.y, "y")))
+    lon, lat = _to_degrees(crs or place.crs or obj.attrs.get("crs"))(x, y)
+    lon = np.where(np.abs(lon) > 180, (lon + 180) % 360 - 180, lon)
+    pairs = np.column_stack([lon, lat]).round(8)
+    return [
+        {"type": "Point", "coordinates": pair} if known else None
+        for pair, known in zip(pairs.tolist(), np.isfinite(pairs).all(axis=1), strict=True)
+    ]
+
+
+def _to_degrees(crs: Any) -> Any:
+    import pyproj
+
+    if crs is None:
+        raise OutputError(
+            "GeoJSON is in longitude and latitude, and these coordinates have no CRS to convert "
+            'from. Pass crs=, as in crs="EPSG:32633", or write them with to_csv().'
+        )
+    try:
+        return pyproj.Transformer.from_crs(crs, parsed_crs("OGC:CRS84"), always_xy=True).transform
+    except pyproj.exceptions.ProjError as error:
+        raise OutputError(f"crs={crs!r} gives no longitude and latitude: {error}") from error
+
+
+def _moved(shape: Any, transform: Any) -> Any:
+    def moved(part: Any) -> Any:
+        if len(part) and np.ndim(part[0]) == 0:
+            return [round(value, 8) for value in transform(part[0], part[1])]
+        return [moved(inner) for inner in part]
+
+    shape = getattr(shape, "__geo_interface__", shape)
+    return shape and {"type": shape["type"], "coordinates": moved(shape["coordinates"])}
+
+
+def _records(frame: pd.DataFrame) -> list[str]:
+    """Each row as a JSON object, with null for what is missing or infinite."""
+    options = {"date_format": "iso", "date_unit": "s", "default_handler": str}
+    text = frame.to_json(orient="records", lines=True, double_precision=15, **options)
+    return list(text.splitlines()) if len(frame.columns) else ["{}"] * len(frame)
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
