@@ -44,6 +44,7 @@ class ProductMethods(Methods):
         probability: float = 0.5,
         below: bool = False,
         exposure: xr.DataArray | None = None,
+        top: int | None = None,
     ) -> xr.Dataset:
         """Areas of cells that share an edge and are at risk, found in each step apart.
 
@@ -53,11 +54,12 @@ class ProductMethods(Methods):
             below: The risk is of falling below the threshold.
             exposure: What each cell holds, such as people. Hotspots are then ranked by its sum,
                 and otherwise by their area.
+            top: Keep only this many of each step, the highest ranked.
 
         Returns:
             Along `hotspot`, in the order of step and rank: `rank`, `n_cells`, `area` (km², on the
             ellipsoid), `peak_probability`, `mean_probability`, `first_step` (when any of its
-            cells is first at risk), `geometry` (a GeoJSON MultiPolygon as text, in the forecast's
+            cells is first at risk), `geometry` (its outline as GeoJSON text, in the forecast's
             CRS) and, if given, `exposure` and `expected_exposure`. Its coordinates are the centre
             `x` and `y`, `step`, and `init` and `threshold` where the forecast has them. Save it
             with `.uncert.to_geojson()`.
@@ -65,7 +67,7 @@ class ProductMethods(Methods):
         from xuncert.blocks import run
         from xuncert.products import hotspots_plan
 
-        return run(hotspots_plan(self._forecast(), threshold, probability, below, exposure))
+        return run(hotspots_plan(self._forecast(), threshold, probability, below, exposure, top))
 
     def predictive_sd(self) -> xr.DataArray:
         """The standard deviation that the forecast's quantiles imply."""

@@ -13,7 +13,8 @@ from xuncert.products.stage import carried_coords, neutral
 from xuncert.stats.jit import Array
 
 _OF_THE_OLD_QUANTILES = (
-    "exceedance", "extrapolated", "predictive_sd", "residual_sd", "residual_mean", "residual_rmse",
+    "exceedance", "threshold", "extrapolated", "predictive_sd",
+    "residual_sd", "residual_mean", "residual_rmse",
 )  # fmt: skip
 _OF_THE_OLD_VALUES = (
     "actual_range", "valid_range", "valid_min", "valid_max", "unseen_steps", UNCORRECTED,

@@ -1,16 +1,16 @@
 """A forecast with observations, and which of them a fit may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Plan, Reduction, computed, reduce_cases
-from xuncert.cube.dims import observed_of
+from xuncert.cube.dims import observed_of, space_dims
 from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
-from xuncert.verification.jackknife import folds_in_time, folds_of
+from xuncert.verification.jackknife import Folds, folds_in_space, folds_in_time, known_along
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,14 @@ class History:
         counts: The observations in `source`, per `([init,] step)`.
         known: Those `([init,] step)` that have observations and are not held out.
         places: The cells or sites that are not held out, if any are.
+        located: The cells or sites that have observations, once `with_places` has looked.
     """
 
     source: xr.Dataset
     counts: xr.DataArray
     known: xr.DataArray
     places: xr.DataArray | None = None
+    located: xr.DataArray | None = None
 
     @cached_property
     def observed(self) -> xr.DataArray:
@@ -50,9 +52,8 @@ class History:
         if mask.all():
             return self
         steps = {"step": np.flatnonzero(mask)}
-        return History(
-            self.source.isel(steps), self.counts.isel(steps), self.known.isel(steps), self.places
-        )
+        source, counts = self.source.isel(steps), self.counts.isel(steps)
+        return replace(self, source=source, counts=counts, known=self.known.isel(steps))
 
 
 def survey(ds: xr.Dataset) -> Plan[History]:
@@ -69,11 +70,21 @@ def survey(ds: xr.Dataset) -> Plan[History]:
     return History(ds, counts, counts > 0)
 
 
-def inner_folds(history: History) -> Plan[xr.DataArray]:
-    """Labels by which a fit can try things out within its own cases."""
+def with_places(history: History) -> Plan[History]:
+    """Find out which places have observations, if one init leaves only the map to split."""
+    if history.observed_inits > 1 or history.located is not None:
+        return history
+    located = yield from computed(known_along(history.observed, space_dims(history.source)))
+    return replace(history, located=located)
+
+
+def inner_folds(history: History) -> Plan[Folds]:
+    """Folds within the cases that a fit may see, to try things out on or to resample."""
     if history.observed_inits > 1:
-        return folds_in_time(history.known.any("step")).labels
-    return (yield from folds_of(history.observed)).labels
+        return folds_in_time(history.known.any("step"))
+    located = (yield from with_places(history)).located
+    assert located is not None
+    return folds_in_space(located if history.places is None else located & history.places.variable)
 
 
 def _count(observed: Array) -> Array:

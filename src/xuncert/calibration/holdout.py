@@ -8,14 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, computed, is_lazy, together
+from xuncert.blocks import Plan, is_lazy, together
 from xuncert.calibration.applying import calibrated, labelled, uncorrected
 from xuncert.calibration.fitting import fit_history
-from xuncert.calibration.history import History
+from xuncert.calibration.history import History, with_places
 from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.options import FitOptions
 from xuncert.cube import folds as splits
-from xuncert.cube.dims import space_dims
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, RAW, TRANSFERRED
 from xuncert.errors import OptionError, TooFewCasesError
 from xuncert.products.stage import carried_coords, neutral
@@ -88,9 +87,9 @@ def _forward(history: History, options: FitOptions, fit_whole: bool) -> Plan[Cro
 def _in_space(
     history: History, options: FitOptions, count: int, fit_whole: bool
 ) -> Plan[CrossValidation]:
-    ds, observed = history.source, history.observed
-    others = [dim for dim in observed.dims if dim not in space_dims(observed)]
-    blocks = splits.spatial_folds((yield from computed(observed.notnull().any(others))), count)
+    history = yield from with_places(history)
+    assert history.located is not None
+    ds, blocks = history.source, splits.spatial_folds(history.located, count)
     histories = (dataclasses.replace(history, places=blocks != k) for k in range(count))
     fit_whole |= ds.sizes.get("init", 1) > 1
     whole, fits = yield from _fits(history, options, fit_whole, histories, _fold_fit)

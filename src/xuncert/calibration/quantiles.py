@@ -54,7 +54,7 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     guessing = isinstance(options.bounds, str) and options.bounds == "auto"
     bounds = likely_bounds(forecast) if guessing else checked_bounds(options.bounds)  # type: ignore[arg-type]
     staged = options.thresholds is not None
-    folds = (yield from inner_folds(history)) if staged else xr.DataArray(np.int8(0))
+    folds = (yield from inner_folds(history)).labels if staged else xr.DataArray(np.int8(0))
     census, raw, fitted = yield from together(
         take_census(history), raw_sample(history, folds), method.fit(history, options, bounds)
     )

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from xuncert import __version__
-from xuncert.cli import calibration, catalog
+from xuncert.cli import calibration, catalog, verification
 from xuncert.cli.display import show_error
 from xuncert.errors import XuncertError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(catalog.run)
 app.command()(calibration.calibrate)
 app.command()(calibration.fit)
+app.command()(verification.verify)
 
 
 def _show_version(asked: bool) -> None:

@@ -7,7 +7,6 @@ import xarray as xr
 
 from xuncert.cube.crs import crs_of, parsed_crs, transformed
 from xuncert.cube.grid import is_geographic
-from xuncert.errors import InputError
 from xuncert.stats.jit import Array
 
 if TYPE_CHECKING:
@@ -40,14 +39,11 @@ class CellAreas(NamedTuple):
 
 def cell_edges(y: Array, x: Array) -> tuple[Array, Array]:
     """Midway between ascending centres. A lone row or column has square cells."""
-    if len(y) == len(x) == 1:
-        raise InputError("The size of a single cell is unknown. Pass a grid of several cells.")
 
     def edges(centres: Array, other: Array) -> Array:
         gaps = np.diff(centres) if len(centres) > 1 else np.diff(other)[:1]
-        return np.append(
-            centres[0] - gaps[0] / 2, centres + np.append(gaps, gaps[-1])[: len(centres)] / 2
-        )
+        inner = (centres[:-1] + centres[1:]) / 2
+        return np.concatenate([centres[:1] - gaps[0] / 2, inner, centres[-1:] + gaps[-1] / 2])
 
     return edges(y, x), edges(x, y)
 
@@ -81,4 +77,5 @@ def _scale(crs: "pyproj.CRS", y: Array, x: Array) -> Array:
         for dx, dy in ((step, 0), (0, step))
     )
     scale = along * across * np.abs(np.sin(np.radians(first - second))) / (1000 * step) ** 2
-    return np.where(np.isfinite(scale), scale, np.nanmedian(scale))  # corners off the globe
+    scale[~np.isfinite(scale)] = np.nanmedian(scale)  # corners off the globe
+    return np.asarray(scale)

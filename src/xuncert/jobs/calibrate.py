@@ -9,11 +9,13 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from xuncert import blocks
 from xuncert.calibration.applying import calibrated, with_forecast
 from xuncert.calibration.calls import check_compatible
+from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.predictors import with_predictors
 from xuncert.cube.align import align_to
 from xuncert.cube.dims import space_dims
@@ -21,14 +23,17 @@ from xuncert.cube.folds import time_order
 from xuncert.errors import GridMismatchError, InputError
 from xuncert.io import write
 from xuncert.io.read import open_forecast
-from xuncert.jobs.evidence import ERROR_MAPS, scores_in, scores_table
-from xuncert.jobs.fit import fit_options, fitted, open_calibration
+from xuncert.jobs.evidence import ERROR_MAPS, evidence_in, scores_table
+from xuncert.jobs.fit import fit_options, fitted, open_calibration, open_for
+from xuncert.jobs.hotspots import exposure_for, write_hotspots
 from xuncert.jobs.outcome import Outcome
-from xuncert.jobs.sources import loaded_if_small, open_source, summary_of
+from xuncert.jobs.sources import loaded_if_small, summary_of
 from xuncert.jobs.specs.calibration import CalibrateJob
 from xuncert.jobs.summary import add_calibration
 from xuncert.jobs.workspace import Workspace
 from xuncert.products import exceedance, predictive_sd
+from xuncert.products.exceedance import extrapolated
+from xuncert.products.stage import carried_coords
 
 
 def describe(job: CalibrateJob) -> Outcome:
@@ -38,7 +43,8 @@ def describe(job: CalibrateJob) -> Outcome:
 def run(job: CalibrateJob, work: Workspace) -> Outcome:
     forecast, history, outcome = _inputs(job)
     cube = work.path("forecast.zarr" if job.format == "zarr" else "forecast.nc")
-    table = work.path("scores.csv")
+    tables = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
+    exposure = exposure_for(forecast, job.exposure) if job.exposure else None
     if job.calibration:
         saved = job.calibration
     else:
@@ -50,26 +56,28 @@ def run(job: CalibrateJob, work: Workspace) -> Outcome:
                 "calibration", lambda: write.to_netcdf(fitted(history, job).calibration, saved)
             )
     with open_calibration(saved) as calibration:
+        job = _with_fitted_thresholds(job, calibration)
         if job.calibration or history is not None:
             work.stage("forecast", partial(_write_transferred, job, forecast, calibration, cube))
         if job.calibration and not work.is_input(work.folder / "calibration.nc"):
             work.stage("calibration", partial(_copy, saved, work.path("calibration.nc")))
-        if (scores := scores_in(calibration)) is not None:
-            work.stage("scores", lambda: write.to_csv(scores_table(scores), table))
+        if "model" in calibration.dims:
+            work.stage("scores", partial(_write_scores, calibration, tables))
         add_calibration(outcome, calibration)
         with contextlib.closing(open_forecast(cube)) as result:
             maps = _maps(result, forecast)
             work.stage("maps", lambda: write.write_layers(maps, work.folder))
+            write_hotspots(maps, exposure, job, work)
             outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
     return outcome
 
 
 def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
     """The forecast and the history, opened and found to suit each other."""
-    forecast, history = open_source(job.forecast), None
+    forecast, history = open_for(job.forecast, job.threshold, job.below), None
     outcome = Outcome({"Forecast": summary_of(job.forecast, forecast)})
     if job.history:
-        history = open_source(job.history)
+        history = open_for(job.history, job.threshold, job.below)
         check_compatible(forecast, history, fit_options(job))
         outcome.facts["History"] = summary_of(job.history, history)
     elif job.calibration:
@@ -80,6 +88,21 @@ def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
             "a past forecast that has them with --history, or a saved fit with --calibration."
         )
     return forecast, history, outcome
+
+
+def _with_fitted_thresholds(job: CalibrateJob, calibration: xr.Dataset) -> CalibrateJob:
+    """A job that names no threshold gets those that its calibration was fitted for."""
+    if job.threshold or "stage_coefficients" not in calibration:
+        return job
+    below = job.below or calibration["stage_coefficients"].attrs["relation"] == "<"
+    thresholds = calibration["threshold"].values.tolist()
+    return job.model_copy(update={"threshold": thresholds, "below": below})
+
+
+def _write_scores(calibration: xr.Dataset, paths: list[Path]) -> list[Path]:
+    evidence = evidence_in(calibration)
+    tables = zip((evidence.scores, evidence.event_scores), paths, strict=True)
+    return [write.to_csv(scores_table(t), path)[0] for t, path in tables if t is not None]
 
 
 def _write_both(job: CalibrateJob, ds: xr.Dataset, saved: Path, cube: Path) -> list[Path]:
@@ -107,7 +130,7 @@ def _write_cube(
 ) -> blocks.Plan[list[Path]]:
     result = with_forecast(ds, forecast, job.keep_original)
     result = result.assign_coords(evaluation=result["evaluation"].variable.compute())
-    if job.threshold:
+    if job.threshold and "forecast" in result:
         threshold = job.threshold if len(job.threshold) > 1 else job.threshold[0]
         result["exceedance"] = exceedance(result, threshold, job.below)
     result = result.assign(_error_maps(calibration, result))
@@ -130,7 +153,7 @@ def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
     """What goes into the GIS: the latest init, and the error maps."""
     if "init" in result.dims:
         result = result.isel(init=time_order(result["init"])[-1])
-    wanted = ["exceedance", "probability", "forecast", *ERROR_MAPS]
+    wanted = ["exceedance", "probability", "extrapolated", "forecast", *ERROR_MAPS]
     maps = loaded_if_small(result[[name for name in wanted if name in result]])
     if "exceedance" in maps and "threshold" not in maps.dims:  # or it would label every map
         maps = maps.drop_vars("threshold").assign(
@@ -138,6 +161,12 @@ def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
         )
     if "forecast" in maps:
         maps["predictive_sd"] = predictive_sd(maps)
+    if "exceedance" in maps:
+        maps["extrapolated"] = extrapolated(maps, maps["threshold"].values.tolist())
+    if "extrapolated" in maps:
+        known = maps["exceedance" if "exceedance" in maps else "probability"].notnull()
+        maps["extrapolated"] = maps["extrapolated"].astype("float32").where(known)
+    maps = maps.drop_vars(carried_coords(maps))
     maps.encoding["source"] = source.encoding.get("source")
     return maps
 
@@ -145,8 +174,12 @@ def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
 def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> list[str]:
     notes = []
     if "forecast" in result and not job.threshold:
-        notes.append("For maps of the chance of exceeding a value, add --threshold.")
-    if unseen := result.get("forecast", result).attrs.get("unseen_steps"):
+        notes.append("For hotspots and maps of the chance of exceeding a value, add --threshold.")
+    if "exceedance" in result and not {*job.threshold} <= {
+        *np.ravel(calibration.coords.get("threshold", []))
+    }:
+        notes.append("For held-out scores at a threshold, give it to `xuncert fit` as well.")
+    if unseen := result[kind_of(result).variable].attrs.get("unseen_steps"):
         notes.append(f"Steps with no fit of their own, and what was done: {unseen}.")
     if ERROR_MAPS[0] in calibration and ERROR_MAPS[0] not in result:
         notes.append(

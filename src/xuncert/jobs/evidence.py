@@ -1,55 +1,142 @@
 """What a history says about its calibration, held out. It is saved inside the calibration."""
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 import pandas as pd
 import xarray as xr
 
-from xuncert.cube.evaluation import RAW
-from xuncert.products import residual_maps
+from xuncert.calibration.options import FitOptions
+from xuncert.cube.evaluation import RAW, evaluation_of
+from xuncert.products import events, residual_maps
+from xuncert.products.stage import carried_coords
 from xuncert.verification import lazy_scores
+from xuncert.verification.diagrams import lazy_pit, lazy_reliability
+from xuncert.verification.jackknife import Folds
 
 ERROR_MAPS = ["residual_sd", "residual_mean", "residual_rmse"]
 MODELS = ["raw", "calibrated"]
 _PREFIX = "heldout_"
+_PART = "evidence"
+"""The attribute that says to which field of `Evidence` a variable belongs."""
+_SHARED_DIMS = ("model", "step", "threshold", "quantile")
+_BINS = 10
+
+
+class Evidence(NamedTuple):
+    """Results as the Python calls give them, along `model` and labelled with `evaluation`.
+
+    A field is None where it does not apply. The `event_` ones are those of a probability forecast,
+    or of quantiles along `threshold`.
+
+    Attributes:
+        scores: `scores()` of the forecast itself, by step.
+        reliability: `reliability()` of quantiles.
+        pit: `pit()` of quantiles.
+        event_scores: `scores()` of the events that thresholds make of quantiles, by step.
+        event_pooled: `scores(by=None)` of the events.
+        event_reliability: `reliability(bins=10)` of the events.
+    """
+
+    scores: xr.Dataset | None
+    reliability: xr.Dataset | None
+    pit: xr.Dataset | None
+    event_scores: xr.Dataset | None
+    event_pooled: xr.Dataset | None
+    event_reliability: xr.Dataset | None
 
 
 def with_evidence(
     calibration: xr.Dataset,
-    raw: xr.Dataset,
-    held_out: xr.Dataset,
+    pair: tuple[xr.Dataset, xr.Dataset],
+    options: FitOptions,
+    folds: Folds,
     interval: tuple[float, float] | None,
     window: int | None,
 ) -> xr.Dataset:
-    """The calibration with the scores and error maps of its history, lazy if that is."""
+    """The calibration with the evidence of its history, raw and held out; lazy if that is."""
+    raw, held_out = pair
     steps = {"step": raw.indexes["step"].get_indexer(calibration.indexes["step"])}
-    tables = [lazy_scores(ds, "step", interval).isel(steps) for ds in (raw, held_out)]
-    scores = {
-        _PREFIX + str(name): xr.Variable.concat([t[name].variable for t in tables], "model")
-        for name in tables[0]
-    }
-    result = calibration.assign(scores).assign_coords(model=MODELS)
-    result.attrs[_PREFIX + "evaluation"] = str(tables[1]["evaluation"].item())
+    parts = {"scores": [lazy_scores(ds, "step", interval).isel(steps) for ds in pair]}
+    chances = list(pair) if "probability" in raw else []
+    if "forecast" in raw:
+        parts["reliability"] = [lazy_reliability(ds, folds) for ds in pair]
+        parts["pit"] = [lazy_pit(ds, folds, _BINS) for ds in pair]
+    if options.thresholds is not None:
+        chances = [events(ds, options.thresholds, options.below) for ds in pair]
+        parts["event_scores"] = [lazy_scores(ds).isel(steps) for ds in chances]
+    if chances:
+        parts["event_pooled"] = [lazy_scores(ds, None) for ds in chances]
+        parts["event_reliability"] = [lazy_reliability(ds, folds, _BINS) for ds in chances]
+    result = calibration.assign_coords(model=MODELS)
+    for part, results in parts.items():
+        result = result.assign(_stored(part, results))
+        result.attrs |= {f"{_PREFIX}{part}.{k}": v for k, v in results[0].attrs.items()}
+    result.attrs[_PREFIX + "evaluation"] = str(evaluation_of(held_out, ()).values)
     if "forecast" in raw and (raw.sizes.get("init", 1) > 1 or "x" in raw.coords or "x" in raw.dims):
         maps = residual_maps(held_out, window).isel(steps)
         placeless = [name for name in maps.coords if name in ("init", "valid_time", "evaluation")]
-        result = result.assign(maps.drop_vars(placeless).data_vars)
+        result = result.assign(maps.drop_vars([*placeless, *carried_coords(maps)]).data_vars)
     return result
+
+
+def evidence_in(calibration: xr.Dataset) -> Evidence:
+    """All that `with_evidence` stored but the error maps, in memory."""
+    return Evidence(*(_restored(part, calibration) for part in Evidence._fields))
 
 
 def scores_in(calibration: xr.Dataset) -> xr.Dataset | None:
     """The held-out scores along `model` and `step`, if the calibration has them."""
-    if "model" not in calibration.dims:
-        return None
-    names = {
-        name: str(name).removeprefix(_PREFIX)
-        for name, array in calibration.data_vars.items()
-        if str(name).startswith(_PREFIX) and set(array.dims) == {"model", "step"}
-    }
-    scores = calibration[list(names)].rename(names).reset_coords(drop=True).compute()
-    labels = [RAW, calibration.attrs[_PREFIX + "evaluation"]]
-    return scores.assign_coords(evaluation=("model", labels))
+    return _restored("scores", calibration)
 
 
 def scores_table(scores: xr.Dataset) -> pd.DataFrame:
-    """A row per model and step."""
-    table = scores.to_dataframe(["model", "step"]).reset_index()
-    return table[["model", "step", "evaluation", *scores.data_vars]]
+    """A row per model, any threshold, and step."""
+    dims = [dim for dim in ("model", "threshold", "step") if dim in scores.dims]
+    table = scores.to_dataframe(dims).reset_index()
+    return table[[*dims, "evaluation", *scores.data_vars]]
+
+
+def _prefix(part: str) -> str:
+    return _PREFIX if part == "scores" else f"{_PREFIX}{part}_"
+
+
+def _stored(part: str, results: list[xr.Dataset]) -> dict[Hashable, xr.Variable]:
+    """Under names, and along dims, that no other part has."""
+    first = results[0]
+    variables = {
+        name: xr.Variable.concat([result[name].variable for result in results], "model")
+        for name in first.data_vars
+    }
+    variables |= {n: c for n, c in first.coords.variables.items() if set(c.dims) - {*_SHARED_DIMS}}
+    return {
+        _prefix(part) + str(name): xr.Variable(
+            [dim if dim in _SHARED_DIMS else _prefix(part) + str(dim) for dim in variable.dims],
+            variable.data,
+            variable.attrs | {_PART: part},
+        )
+        for name, variable in variables.items()
+    }
+
+
+def _restored(part: str, calibration: xr.Dataset) -> xr.Dataset | None:
+    variables = {
+        str(name).removeprefix(_prefix(part)): xr.Variable(
+            [str(dim).removeprefix(_prefix(part)) for dim in variable.dims],
+            variable.values,
+            {key: value for key, value in variable.attrs.items() if key != _PART},
+        )
+        for name, variable in calibration.variables.items()
+        if variable.attrs.get(_PART) == part
+    }
+    if not variables:
+        return None
+    own = f"{_PREFIX}{part}."
+    attrs = {k.removeprefix(own): v for k, v in calibration.attrs.items() if k.startswith(own)}
+    result = xr.Dataset(variables, attrs=attrs)
+    result = result.set_coords([name for name in result if "model" not in result[name].dims])
+    coords = {dim: calibration[dim].variable for dim in _SHARED_DIMS if dim in result.dims}
+    if part.startswith("event") and "threshold" in calibration.coords:
+        coords["threshold"] = calibration["threshold"].variable
+    labels = xr.Variable("model", [RAW, calibration.attrs[_PREFIX + "evaluation"]])
+    return result.assign_coords(coords | {"evaluation": labels}).transpose("model", ...)

@@ -1,5 +1,7 @@
 """The job `fit`: a calibration, with the held-out evidence for it."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +13,17 @@ from xuncert.calibration import stored
 from xuncert.calibration.applying import with_forecast
 from xuncert.calibration.calls import history_of
 from xuncert.calibration.fitting import fit_history
-from xuncert.calibration.history import History
+from xuncert.calibration.history import History, inner_folds, with_places
 from xuncert.calibration.holdout import hold_out
 from xuncert.calibration.options import FitOptions
 from xuncert.cube.levels import interval_of, levels_of
-from xuncert.errors import CalibrationError, InputError, TooFewCasesError
+from xuncert.errors import CalibrationError, InputError, OptionError, TooFewCasesError
 from xuncert.io.read import input_files
 from xuncert.io.write import to_netcdf
 from xuncert.jobs.evidence import with_evidence
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.sources import fits_in_memory, loaded_if_small, open_source, summary_of
+from xuncert.jobs.specs.base import Source
 from xuncert.jobs.specs.calibration import FitJob, FitSettings
 from xuncert.jobs.summary import add_calibration
 from xuncert.jobs.workspace import Workspace
@@ -35,17 +38,30 @@ class Fit(NamedTuple):
 
 
 def describe(job: FitJob) -> Outcome:
-    return Outcome({"History": summary_of(job.history, open_source(job.history))})
+    return Outcome(
+        {"History": summary_of(job.history, open_for(job.history, job.threshold, job.below))}
+    )
 
 
 def run(job: FitJob, work: Workspace) -> Outcome:
     path = work.path("calibration.nc")
-    history = open_source(job.history)
+    history = open_for(job.history, job.threshold, job.below)
     work.stage("calibration", lambda: to_netcdf(fitted(history, job).calibration, path))
     outcome = Outcome({"History": summary_of(job.history, history)})
     with open_calibration(path) as calibration:
         add_calibration(outcome, calibration)
     return outcome
+
+
+def open_for(source: Source, thresholds: Sequence[float], below: bool) -> xr.Dataset:
+    """The data set. For a probability forecast, the threshold makes events of the observations."""
+    ds = open_source(source, **({"threshold": thresholds[0], "below": below} if thresholds else {}))
+    if "probability" in ds and len(thresholds) > 1:
+        raise OptionError(
+            f"{source.name} holds the probability of one event, but {len(thresholds)} thresholds "
+            "were given. Give the one that the probability is for."
+        )
+    return ds
 
 
 def fit_options(settings: FitSettings) -> FitOptions:
@@ -59,10 +75,14 @@ def fit_options(settings: FitSettings) -> FitOptions:
 
 def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
     """Fit on the whole history and on each fold, in shared passes."""
+    options = fit_options(settings)
     if "forecast" in ds:
         interval_of(levels_of(ds), settings.interval)
-    options = fit_options(settings)
-    history = history_of(ds := loaded_if_small(ds), options)
+        if settings.threshold:
+            options = dataclasses.replace(
+                options, thresholds=settings.threshold, below=settings.below
+            )
+    history = blocks.run(with_places(history_of(ds := loaded_if_small(ds), options)))
     try:
         held_out, calibration = blocks.run(
             hold_out(history, options, settings.folds, fit_whole=True)
@@ -75,7 +95,10 @@ def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
     if history.observed_inits == 1 and "init" in ds.dims:
         observed = np.flatnonzero(history.known.any("step"))
         pair = pair[0].isel(init=observed), pair[1].isel(init=observed)
-    calibration = with_evidence(calibration, *pair, settings.interval, settings.window)
+    folds = blocks.run(inner_folds(history))
+    calibration = with_evidence(
+        calibration, pair, options, folds, settings.interval, settings.window
+    )
     return Fit(calibration, history, held_out)
 
 

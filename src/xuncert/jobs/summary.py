@@ -1,15 +1,23 @@
 """A calibration and its held-out scores, in words and a small table."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xarray as xr
 
 from xuncert.cube.bounds import Bounds, carried_bounds
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
-from xuncert.jobs.evidence import MODELS, scores_in
+from xuncert.jobs.evidence import MODELS, evidence_in
 from xuncert.jobs.outcome import Outcome
 
 _SHOWN = ("coverage", "sharpness", "pinball")
+_OF_EVENTS = ("brier", "miscalibration", "roc_auc")
+_SHORT = {"miscalibration": "miscal."}
 _MOST_STEPS = 12
+ONE_INIT = (
+    "With one init, cells were held out in blocks on the map. That is no evidence about another "
+    "date, whose errors will differ."
+)
 
 
 def add_calibration(outcome: Outcome, calibration: xr.Dataset) -> None:
@@ -25,39 +33,70 @@ def add_calibration(outcome: Outcome, calibration: xr.Dataset) -> None:
             outcome.facts[f"Step {step}"] = str(choice)
     if crossed := int(calibration.get("n_crossed", xr.DataArray(0)).sum()):
         outcome.notes.append(f"The quantiles of {crossed:,} fitted cases crossed, and were sorted.")
-    scores = scores_in(calibration)
-    if scores is None:
+    if "stage_method" in calibration:
+        for fit in each_threshold(calibration[["stage_method", "stage_reason"]].compute()):
+            words = f"{fit['stage_method'].item()}, since {fit['stage_reason'].item()}"
+            outcome.facts[f"Threshold {fit['threshold'].item():g}"] = words
+    _add_evidence(outcome, calibration)
+
+
+def each_threshold(ds: xr.Dataset) -> list[xr.Dataset]:
+    if "threshold" not in ds.dims:
+        return [ds]
+    return [ds.isel(threshold=k) for k in range(ds.sizes["threshold"])]
+
+
+def event_title(scores: xr.Dataset, below: bool) -> str:
+    rate = f"; it happened in {100 * float(scores['event_rate'][0]):.3g}% of cases"
+    if "threshold" not in scores.coords:
+        return f"Chance of the event{rate}"
+    return f"Chance of {'under' if below else 'over'} {scores['threshold'].item():g}{rate}"
+
+
+def _add_evidence(outcome: Outcome, calibration: xr.Dataset) -> None:
+    evidence, attrs = evidence_in(calibration), calibration.attrs
+    if (scores := evidence.scores) is None:
         cause = attrs.get("heldout_missing", "`xuncert fit` makes a calibration that has them.")
         outcome.notes.append(f"There are no held-out scores or error maps. {cause}")
-    else:
-        _add_scores(outcome, scores, attrs["n_inits"])
-
-
-def _add_scores(outcome: Outcome, scores: xr.Dataset, inits: int) -> None:
+        return
     label = str(scores["evaluation"].values[-1])
-    pooled = scores[list(_SHOWN)].weighted(scores["n_cases"]).mean("step")
-    rows = [["step", *(f"{name}\n{model}" for name in _SHOWN for model in MODELS)]]
-    if 1 < scores.sizes["step"] <= _MOST_STEPS:
-        rows += [_row(str(step), scores.sel(step=step)) for step in scores.indexes["step"]]
-    nominal = scores["coverage"].attrs["nominal_coverage"]
-    title = f"Scores, {label}, over {inits} init(s); {100 * nominal:.3g}% intervals"
-    outcome.tables[title] = [*rows, _row("all", pooled)]
+    basis = f"{label}, over {attrs['n_inits']} init(s)"
     if label == HELD_OUT_IN_SPACE:
-        outcome.notes.append(
-            "With one init, cells were held out in blocks on the map. That is no evidence about "
-            "another date, whose errors will differ."
+        outcome.notes.append(ONE_INIT)
+    if "coverage" in scores:
+        pooled = scores[list(_SHOWN)].weighted(scores["n_cases"]).mean("step")
+        title = (
+            f"Scores, {basis}; {100 * scores['coverage'].attrs['nominal_coverage']:.3g}% intervals"
         )
-    raw, calibrated = pooled["pinball"].values
-    if calibrated >= raw:
-        outcome.notes.append("On held-out cases, calibration did not lower the pinball loss.")
+        outcome.tables[title] = _rows(scores, pooled, _SHOWN)
+        if pooled["pinball"][1] >= pooled["pinball"][0]:
+            outcome.notes.append("On held-out cases, calibration did not lower the pinball loss.")
+    if evidence.event_pooled is not None:
+        below = calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
+        by_step = scores if evidence.event_scores is None else evidence.event_scores
+        for steps, pooled in zip(
+            each_threshold(by_step), each_threshold(evidence.event_pooled), strict=True
+        ):
+            title = f"{event_title(pooled, below)}; {basis}"
+            outcome.tables[title] = _rows(steps, pooled, _OF_EVENTS)
+        if (evidence.event_pooled["brier"].diff("model") > 0).any():
+            outcome.notes.append("On held-out cases, calibration raised a Brier score.")
 
 
-def _row(label: str, scores: xr.Dataset) -> list[str]:
-    return [label, *(figure(value) for name in _SHOWN for value in scores[name].values)]
+def _rows(by_step: xr.Dataset, pooled: xr.Dataset, shown: Sequence[str]) -> list[list[str]]:
+    def row(label: object, scores: xr.Dataset) -> list[str]:
+        return [str(label), *(figure(value) for name in shown for value in scores[name].values)]
+
+    steps = by_step.indexes["step"] if 1 < by_step.sizes["step"] <= _MOST_STEPS else []
+    headings = [
+        "step",
+        *(f"{_SHORT.get(name, name)}\n{model}" for name in shown for model in MODELS),
+    ]
+    return [headings, *(row(step, by_step.sel(step=step)) for step in steps), row("all", pooled)]
 
 
 def figure(value: float) -> str:
     """Three decimals, or three digits where that says more."""
     if not np.isfinite(value):
         return "-"
-    return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
+    return f"{value:.3f}" if 0.1 <= abs(value) < 1000 or not value else f"{value:#.3g}".rstrip(".")

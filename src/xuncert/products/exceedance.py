@@ -29,18 +29,25 @@ def events(ds: xr.Dataset, threshold: Threshold, below: bool = False) -> xr.Data
     forecast = quantiles_of(ds, "events()")
     thresholds = thresholds_for(forecast, threshold)
     probability = _exceedance_at(forecast, thresholds, bool(below))
-    beyond = _per_threshold(_extrapolated, forecast, thresholds, dtype=bool)
-    variables = {
-        "probability": probability.variable,
-        "extrapolated": xr.Variable(
-            beyond.dims, beyond.data, {"long_name": "the threshold is beyond the outer quantiles"}
-        ),
-    }
+    beyond = _extrapolated_at(forecast, thresholds)
+    variables = {"probability": probability.variable, "extrapolated": beyond}
     if "observed" in ds:
         event = _per_threshold(partial(_events, bool(below)), ds["observed"], thresholds)
         long_name = probability.attrs["long_name"].removeprefix("probability of ")
         variables["event"] = xr.Variable(event.dims, event.data, {"long_name": long_name})
     return xr.Dataset(variables, probability.coords, ds.attrs)
+
+
+def extrapolated(ds: xr.Dataset, threshold: Threshold) -> xr.Variable:
+    """True where the threshold lies beyond the outer quantiles, and so in a tail."""
+    return _extrapolated_at(ds["forecast"], thresholds_for(ds["forecast"], threshold))
+
+
+def _extrapolated_at(forecast: xr.DataArray, thresholds: xr.DataArray) -> xr.Variable:
+    beyond = _per_threshold(_extrapolated, forecast, thresholds, dtype=bool)
+    return xr.Variable(
+        beyond.dims, beyond.data, {"long_name": "threshold beyond the outer quantiles"}
+    )
 
 
 def _exceedance_at(forecast: xr.DataArray, thresholds: xr.DataArray, below: bool) -> xr.DataArray:
@@ -61,14 +68,14 @@ def _per_threshold(
     values: xr.DataArray,
     thresholds: xr.DataArray,
     *others: xr.DataArray,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
 ) -> xr.DataArray:
     several = "threshold" in thresholds.dims
     # In the values' own precision, so that a threshold of 0.1 ties with a float32 0.1.
     rounded = (thresholds if several else thresholds.expand_dims("threshold")).astype(values.dtype)
     result = map_cases(
         fill,
-        values,
+        values.drop_vars("threshold") if "threshold" in values.coords else values,
         rounded,
         *others,
         dtype=dtype or values.dtype,

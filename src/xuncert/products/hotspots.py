@@ -38,7 +38,7 @@ _COLUMNS = {
 
 
 class _Found(NamedTuple):
-    """One map's hotspots in the order of their labels, and its cells at risk as packed bits."""
+    """One map's hotspots in the order of rank, and its cells at risk as packed bits."""
 
     columns: dict[str, Array]
     at_risk: Array
@@ -50,20 +50,27 @@ def hotspots_plan(
     probability: float = 0.5,
     below: bool = False,
     exposure: xr.DataArray | None = None,
+    top: int | None = None,
 ) -> Plan[xr.Dataset]:
     """See `Dataset.uncert.hotspots`. It takes one pass."""
     if not isinstance(probability, int | float | np.floating) or not 0 < probability <= 1:
         raise OptionError(
             f"probability= lies above 0 and up to 1, as in 0.5, but got {probability!r}."
         )
+    if top is not None and not (isinstance(top, int | np.integer) and top > 0):
+        raise OptionError(f"top= is how many hotspots to keep of each step, but got {top!r}.")
     chances = _chances(ds, threshold, below)
     space, places = space_dims(chances), places_of(chances)
     extra = [] if exposure is None else [_exposure_on(chances, exposure)]
-    fill = partial(_find, places, float(probability))
+    fill = partial(_find, places, float(probability), top)
     found = yield from computed(map_cases(fill, chances, *extra, dtype=object, core=space))
     found = found.transpose(..., "step")
     rows = [
-        _ranked(columns | dict(zip(found.dims, (*series, step), strict=True)))
+        columns
+        | {
+            d: np.full(len(columns["rank"]), k)
+            for d, k in zip(found.dims, (*series, step), strict=True)
+        }
         for series in np.ndindex(found.shape[:-1])
         for step, columns in enumerate(_completed(places, found.values[series]))
     ]
@@ -106,7 +113,7 @@ def _exposure_on(chances: xr.DataArray, exposure: xr.DataArray) -> xr.DataArray:
     return aligned.reset_coords(drop=True)
 
 
-def _find(places: Cells | Sites, least: float, maps: Array, *rest: Array) -> None:
+def _find(places: Cells | Sites, least: float, top: int | None, maps: Array, *rest: Array) -> None:
     *exposures, out = rest
     for index, chances in enumerate(maps):
         check_cases(chances)
@@ -116,7 +123,7 @@ def _find(places: Cells | Sites, least: float, maps: Array, *rest: Array) -> Non
         own = tuple(order[each] for order, each in zip(places.order, positions, strict=True))
         values = [chances[own], *(exposure[index][own] for exposure in exposures)]
         columns = _measured(places, cells, labels.ravel()[cells] - 1, *values)
-        out[index] = _Found(columns, np.packbits(at_risk))
+        out[index] = _Found(_ranked(columns, top), np.packbits(at_risk))
 
 
 def _measured(
@@ -158,23 +165,25 @@ def _completed(places: Cells | Sites, steps: Array) -> list[dict[str, Array]]:
     since = np.full(shape, len(steps), np.int32)
     tables = []
     for step, (columns, bits) in enumerate(steps):
-        first = np.full(len(columns["area"]), step, np.int32)
-        outlines = []
+        first, outlines = np.full(len(columns["rank"]), step, np.int32), []
         if len(first):
             at_risk = np.unpackbits(bits, count=since.size).reshape(shape).view(bool)
-            since[at_risk] = earliest = since[at_risk].clip(max=step)
+            np.minimum(since, step, out=since, where=at_risk)
             labels = places.label(at_risk)
-            np.minimum.at(first, labels[at_risk] - 1, earliest)
-            outlines = places.outlines(labels)
+            rank_of = np.zeros(labels.max() + 1, np.int32)
+            rank_of[columns["label"]] = columns["rank"]
+            ranks = rank_of[labels]
+            np.minimum.at(first, ranks[ranks > 0] - 1, since[ranks > 0])
+            outlines = places.outlines(ranks)
         tables.append(columns | {"first_step": first, "geometry": np.array(outlines, object)})
     return tables
 
 
-def _ranked(columns: dict[Hashable, Any]) -> dict[Hashable, Array]:
+def _ranked(columns: dict[str, Array], top: int | None) -> dict[str, Array]:
     keys = ["peak_probability", "n_cells", "area", "exposure"]
-    order = np.lexsort([-np.nan_to_num(columns[key]) for key in keys if key in columns])
-    ranked = {name: np.broadcast_to(values, order.shape)[order] for name, values in columns.items()}
-    return ranked | {"rank": np.arange(1, len(order) + 1)}
+    order = np.lexsort([-np.nan_to_num(columns[key]) for key in keys if key in columns])[:top]
+    ranked = {name: values[order] for name, values in columns.items()}
+    return ranked | {"label": order + 1, "rank": np.arange(1, len(order) + 1)}
 
 
 def _labelled(

@@ -53,7 +53,7 @@ class Cells:
         polygons: list[list[Any]] = [[] for _ in range(labels.max())]
         for label, polygon in self._polygons(labels):
             polygons[label - 1].append(polygon)
-        return [json.dumps({"type": "MultiPolygon", "coordinates": each}) for each in polygons]
+        return [_geometry("Polygon", each) for each in polygons]
 
     def _polygons(self, labels: Array) -> Iterator[tuple[int, list[Any]]]:
         """Cut at the date line, with outer rings anticlockwise, as GeoJSON wants them."""
@@ -93,14 +93,19 @@ class Sites:
         x = (self.x + 180) % 360 - 180 if self.geographic else self.x
         for site in np.flatnonzero(labels):
             points[labels[site] - 1].append([float(x[site]), float(self.y[site])])
-        return [json.dumps({"type": "MultiPoint", "coordinates": each}) for each in points]
+        return [_geometry("Point", each) for each in points]
+
+
+def has_places(field: xr.DataArray) -> bool:
+    located = all(name in field.coords and field[name].ndim == 1 for name in "xy")
+    return located and ("site" in field.dims or field.sizes["y"] * field.sizes["x"] > 1)
 
 
 def places_of(field: xr.DataArray) -> Cells | Sites:
-    if any(name not in field.coords or field[name].ndim != 1 for name in "xy"):
+    if not has_places(field):
         raise InputError(
-            "hotspots() needs to know which places touch, and this forecast has no 1-D "
-            "coordinates x and y. Add those, or regrid it to a regular grid."
+            "hotspots() needs to know which places touch, and this forecast has one cell, or no "
+            "1-D coordinates x and y. Add those, or regrid it to a regular grid."
         )
     geographic = is_geographic(field)
     if "site" in field.dims:
@@ -127,6 +132,12 @@ def _joined(count: int, pairs: Array) -> Array:
     """Each node's connected set, numbered in the order of their first nodes."""
     graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
     return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
+def _geometry(kind: str, parts: list[Any]) -> str:
+    if len(parts) == 1:
+        return json.dumps({"type": kind, "coordinates": parts[0]})
+    return json.dumps({"type": f"Multi{kind}", "coordinates": parts})
 
 
 def _ring(x: Array, y: Array, geographic: bool) -> list[Any]:

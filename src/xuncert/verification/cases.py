@@ -13,6 +13,7 @@ from xuncert.cube.dims import By, kept_dims, observed_of, quantiles_of, space_di
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.cube.evaluation import evaluation_of
 from xuncert.errors import InputError, OptionError
+from xuncert.products.stage import carried_coords
 from xuncert.stats.distribution import Shape
 from xuncert.stats.jit import Array
 from xuncert.stats.table import Table, exact_limit, merge, tabulate
@@ -45,12 +46,15 @@ class Cases(NamedTuple):
         return shape, [self.forecast, self.outcome, self.every_weight, tails]
 
     def labelled(self, result: xr.Dataset) -> xr.Dataset:
+        result = result.drop_vars(carried_coords(result))
         return result.assign_coords(evaluation=evaluation_of(self.forecast, self.kept))
 
 
 def cases_of(ds: xr.Dataset, by: By, weights: xr.DataArray | None, purpose: str) -> Cases:
     outcome = observed_of(ds, purpose)
     forecast = ds["probability"] if "probability" in ds else quantiles_of(ds, purpose)
+    if "forecast" in ds and "threshold" in forecast.coords:  # of a saved exceedance map
+        forecast, outcome = forecast.drop_vars("threshold"), outcome.drop_vars("threshold")
     kept = kept_dims(by, forecast)
     if "threshold" in forecast.dims and "threshold" not in kept:
         kept = ("threshold", *kept)

@@ -12,8 +12,8 @@ from xuncert.errors import OptionError
 from xuncert.stats.isotonic import pools_of
 from xuncert.stats.jit import Array
 from xuncert.stats.table import Table
-from xuncert.verification.cases import Cases, as_curves, diagram_cases, named_scores, tables_of
-from xuncert.verification.probability_scores import SCORES, table_scores
+from xuncert.verification.cases import Cases, as_curves, diagram_cases, tables_of
+from xuncert.verification.probability_scores import as_scores, table_scores
 
 _CUTOFF = {"cutoff": "least probability that is acted on"}
 _ROC = {
@@ -77,7 +77,7 @@ def _curve(
     points_of, scores_of = zip(*found.values.flat, strict=True)
     curve = as_curves(points_of, found, dim, names)
     table = xr.DataArray(np.reshape(scores_of, (*found.shape, -1)), dims=(*found.dims, "field"))
-    summary = named_scores(table.squeeze("whole"), SCORES)
+    summary = as_scores(table.squeeze("whole"))
     return cases.labelled(curve.assign(summary[[*scores, "event_rate", "n_cases"]].data_vars))
 
 

@@ -1,6 +1,7 @@
-"""Reliability diagrams and PIT histograms, as plans. The accessor documents their layouts.
+"""Reliability diagrams and PIT histograms. The accessor documents their layouts.
 
-Each first reads the outcomes to choose its folds. Given `folds`, it takes a single pass.
+A plan first reads the outcomes to choose the folds for its bands. Given `folds`, it takes a
+single pass, and all but the CORP diagram also have a lazy form.
 """
 
 from collections.abc import Sequence
@@ -9,40 +10,34 @@ import xarray as xr
 
 from xuncert.blocks import Plan, computed
 from xuncert.cube.dims import By
-from xuncert.errors import OptionError
+from xuncert.errors import InputError, OptionError
 from xuncert.verification.cases import Cases, diagram_cases
 from xuncert.verification.jackknife import Folds, folds_of
-from xuncert.verification.probability_diagrams import corp, lazy_binned
-from xuncert.verification.quantile_diagrams import lazy_coverage, lazy_pit
+from xuncert.verification.probability_diagrams import binned_rates, corp
+from xuncert.verification.quantile_diagrams import coverage_shares, pit_shares
+
+Bins = int | Sequence[float]
 
 
 def reliability_plan(
     ds: xr.Dataset,
-    bins: int | Sequence[float] | None = None,
+    bins: Bins | None = None,
     by: By = None,
     weights: xr.DataArray | None = None,
     confidence: float = 0.9,
     folds: Folds | None = None,
 ) -> Plan[xr.Dataset]:
     cases = diagram_cases(ds, by, weights, "reliability()")
-    if bins is not None and not cases.are_probabilities:
-        raise OptionError(
-            "bins= is for a probability forecast, and this one has quantiles. Leave it out, or "
-            "name the event first, as in ds.uncert.events(5.5)."
-        )
     folds = folds or (yield from folds_of(cases.outcome, cases.kept))
-    if not cases.are_probabilities:
-        kind, diagram = "quantiles", (yield from computed(lazy_coverage(cases, folds, confidence)))
-    elif bins is None:
-        kind, diagram = "corp", (yield from corp(cases, folds, confidence))
-    else:
-        kind, diagram = "binned", (yield from computed(lazy_binned(cases, folds, bins, confidence)))
-    return _described(diagram, kind, cases, folds, confidence)
+    if bins is None and cases.are_probabilities:
+        diagram = yield from corp(cases, folds, confidence)
+        return _described(diagram, "corp", cases, folds, confidence)
+    return (yield from computed(lazy_reliability(ds, folds, bins, by, weights, confidence)))
 
 
 def pit_plan(
     ds: xr.Dataset,
-    bins: int | Sequence[float] = 10,
+    bins: Bins = 10,
     by: By = None,
     weights: xr.DataArray | None = None,
     confidence: float = 0.9,
@@ -50,8 +45,43 @@ def pit_plan(
 ) -> Plan[xr.Dataset]:
     cases = diagram_cases(ds, by, weights, "pit()")
     folds = folds or (yield from folds_of(cases.outcome, cases.kept))
-    diagram = yield from computed(lazy_pit(cases, folds, bins, confidence))
-    return _described(diagram, "pit", cases, folds, confidence)
+    return (yield from computed(lazy_pit(ds, folds, bins, by, weights, confidence)))
+
+
+def lazy_reliability(
+    ds: xr.Dataset,
+    folds: Folds,
+    bins: Bins | None = None,
+    by: By = None,
+    weights: xr.DataArray | None = None,
+    confidence: float = 0.9,
+) -> xr.Dataset:
+    """Of quantiles, or of probabilities in `bins`."""
+    cases = diagram_cases(ds, by, weights, "reliability()")
+    if cases.are_probabilities:
+        kind, diagram = "binned", binned_rates(cases, folds, bins, confidence)
+    elif bins is None:
+        kind, diagram = "quantiles", coverage_shares(cases, folds, confidence)
+    else:
+        raise OptionError(
+            "bins= is for a probability forecast, and this one has quantiles. Leave it out, or "
+            "name the event first, as in ds.uncert.events(5.5)."
+        )
+    return _described(diagram, kind, cases, folds, confidence)
+
+
+def lazy_pit(
+    ds: xr.Dataset,
+    folds: Folds,
+    bins: Bins = 10,
+    by: By = None,
+    weights: xr.DataArray | None = None,
+    confidence: float = 0.9,
+) -> xr.Dataset:
+    cases = diagram_cases(ds, by, weights, "pit()")
+    if cases.are_probabilities:
+        raise InputError("pit() needs quantiles. For a probability forecast, use reliability().")
+    return _described(pit_shares(cases, folds, bins, confidence), "pit", cases, folds, confidence)
 
 
 def _described(

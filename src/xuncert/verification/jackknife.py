@@ -33,14 +33,19 @@ class Folds(NamedTuple):
 
 def folds_of(outcome: xr.DataArray, kept: Sequence[str] = ()) -> Plan[Folds]:
     """Folds with like shares of the outcomes. This reads those once."""
-    known = outcome.drop_vars(set(outcome.coords) - {"init", "y", "x", "spatial_ref"}).notnull()
-    cells = known.any([dim for dim in known.dims if dim not in space_dims(known)])
-    if "init" not in known.dims or "init" in kept:
+    cells = known_along(outcome, space_dims(outcome))
+    if "init" not in outcome.dims or "init" in kept:
         return folds_in_space((yield from computed(cells)))
-    inits = known.any([dim for dim in known.dims if dim != "init"])
+    inits = known_along(outcome, ["init"])
     found = yield from computed(xr.Dataset({"inits": inits, "cells": cells}))
     several = found["inits"].sum() > 1
     return folds_in_time(found["inits"]) if several else folds_in_space(found["cells"])
+
+
+def known_along(outcome: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+    """Whether each position along `dims` has any outcome."""
+    known = outcome.drop_vars(set(outcome.coords) - {"init", "y", "x", "spatial_ref"}).notnull()
+    return known.any([dim for dim in known.dims if dim not in dims])
 
 
 def folds_in_time(observed: xr.DataArray) -> Folds:
@@ -80,16 +85,18 @@ def without_each(states: Sequence[State], combine: Callable[[State, State], Stat
     return [functools.reduce(combine, [*states[:k], *states[k + 1 :]]) for k in range(len(states))]
 
 
-def margin_of(estimates: Array, confidence: float) -> Array:
+def margin_of(estimates: Array, confidence: float, present: Array | bool = True) -> Array:
     """Half the width of the interval, from the estimates without each fold along the first axis."""
-    count = len(estimates)
-    if count < 2:
-        return np.full(estimates.shape[1:], np.nan)
-    return np.asarray(t_factor(count, confidence) * np.sqrt((count - 1) * estimates.var(axis=0)))
+    count = np.broadcast_to(present, estimates.shape).sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = estimates.sum(axis=0, where=present) / count
+        variance = ((estimates - mean) ** 2).sum(axis=0, where=present) * (count - 1) / count
+    return np.asarray(t_factor(count, confidence) * np.sqrt(variance))
 
 
-def t_factor(folds: int, confidence: float) -> float:
-    return float(stdtrit(folds - 1, (1 + confidence) / 2))
+def t_factor(folds: int | Array, confidence: float) -> Array:
+    """NaN with fewer than two folds."""
+    return np.asarray(stdtrit(folds - 1, (1 + confidence) / 2))
 
 
 def share_band(share: Array, cases: Array, estimates: Array, confidence: float) -> Array:

@@ -1,6 +1,5 @@
 """How often the event followed each probability: in fixed bins, or in the pools of CORP."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -43,9 +42,7 @@ _POOLS = {
 }
 
 
-def lazy_binned(
-    cases: Cases, folds: Folds, bins: int | Sequence[float], confidence: float
-) -> xr.Dataset:
+def binned_rates(cases: Cases, folds: Folds, bins: object, confidence: float) -> xr.Dataset:
     edges = bin_edges(bins)
     inputs = [cases.forecast, cases.outcome, cases.every_weight]
     *rates, mean, counts = lazy_shares(

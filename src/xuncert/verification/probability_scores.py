@@ -35,7 +35,12 @@ def probability_scores(cases: Cases) -> xr.Dataset:
         table = _per_cell(cases)
     else:
         table = as_rows(tables_of(cases, table_scores), len(SCORES))
-    return named_scores(table.transpose(*cases.kept, "field"), SCORES)
+    return as_scores(table.transpose(*cases.kept, "field"))
+
+
+def as_scores(table: xr.DataArray) -> xr.Dataset:
+    """The scores by name, from their values along the last dim."""
+    return named_scores(table, SCORES)
 
 
 def table_scores(table: Table) -> Array:

@@ -4,7 +4,7 @@ An outcome on a point mass, such as a dry day that was forecast dry, has no one 
 distribution. It is spread evenly over the range of probability that the mass takes up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,6 @@ import xarray as xr
 from scipy.special import ndtri
 
 from xuncert.cube.levels import central_pairs, levels_of
-from xuncert.errors import InputError
 from xuncert.stats.distribution import Shape, normal_cdf, probit
 from xuncert.stats.jit import Array, inline, lean_kernel
 from xuncert.stats.rows import clamp, tidy
@@ -31,7 +30,7 @@ from xuncert.verification.shares import (
 from xuncert.verification.weights import check_weights
 
 
-def lazy_coverage(cases: Cases, folds: Folds, confidence: float) -> xr.Dataset:
+def coverage_shares(cases: Cases, folds: Folds, confidence: float) -> xr.Dataset:
     """The reliability of quantiles: see `Dataset.uncert.reliability`."""
     levels = levels_of(cases.forecast)
     pairs = central_pairs(levels)[::-1]
@@ -50,12 +49,10 @@ def lazy_coverage(cases: Cases, folds: Folds, confidence: float) -> xr.Dataset:
     )
 
 
-def lazy_pit(
+def pit_shares(
     cases: Cases, folds: Folds, bins: int | Sequence[float], confidence: float
 ) -> xr.Dataset:
     """See `Dataset.uncert.pit`."""
-    if cases.are_probabilities:
-        raise InputError("pit() needs quantiles. For a probability forecast, use reliability().")
     edges = bin_edges(bins)
     shape, inputs = cases.distribution()
     parts = lazy_shares(
@@ -65,20 +62,19 @@ def lazy_pit(
     return with_bins(shares.assign(n_cases=counted(parts[-1].isel(field=0))), edges)
 
 
-def _count_covered(shape: Shape, levels: Array, ends: Array, q: Array, *rows: Array) -> Array:
-    state = np.zeros((MOST_FOLDS, 4, len(levels) + len(ends)))
-    return _completed(state, _covered(q := tidy(q), *rows, shape, levels, ends, state), q, *rows)
+def _count_covered(shape: Shape, levels: Array, ends: Array, *rows: Array) -> Array:
+    return _state(_covered, len(levels) + len(ends), rows, shape, levels, ends)
 
 
-def _count_pit(shape: Shape, edges: Array, q: Array, *rows: Array) -> Array:
-    state = np.zeros((MOST_FOLDS, 4, len(edges) - 1))
-    return _completed(state, _pit(q := tidy(q), *rows, shape, edges, ndtri(edges), state), q, *rows)
+def _count_pit(shape: Shape, edges: Array, *rows: Array) -> Array:
+    return _state(_pit, len(edges) - 1, rows, shape, edges, ndtri(edges))
 
 
-def _completed(state: Array, skipped: int, q: Array, y: Array, weights: Array, *_: Array) -> Array:
+def _state(count: Callable[..., int], points: int, rows: Sequence[Array], *rules: object) -> Array:
     """Every point is a share of the same cases, which the kernels count at the first."""
-    if skipped:
-        check_weights(weights, np.isfinite(q[:, 0] + y))
+    state, q = np.zeros((MOST_FOLDS, 4, points)), tidy(rows[0])
+    if count(q, *rows[1:], *rules, state):
+        check_weights(rows[2], np.isfinite(q[:, 0] + rows[1]))
     state[:, [WEIGHT, COUNT]] = state[:, [WEIGHT, COUNT], :1]
     return state
 

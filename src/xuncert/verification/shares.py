@@ -30,7 +30,9 @@ def lazy_shares(
 
     `chunk` gets the inputs' rows and then the folds' labels, and returns a state.
     """
-    summary = Summary(chunk, np.add, partial(_finish, checked_confidence(confidence)))
+    summary: Summary[Array] = Summary(
+        chunk, np.add, partial(_finish, checked_confidence(confidence))
+    )
     rows = as_rows(per_group(summary, [*inputs, folds.labels], cases.kept), 5 * points)
     return [rows.isel(field=slice(k * points, (k + 1) * points)) for k in range(5)]
 

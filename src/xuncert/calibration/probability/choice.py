@@ -54,7 +54,7 @@ def table_of(tallies: Array) -> Table:
 
 def choose(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) -> Choice:
     """One method for all the groups, each of which is a tally that gets a fit of its own."""
-    folds = np.flatnonzero(sum(group[:, :, _COUNT].sum(axis=1) for group in groups))
+    folds = np.flatnonzero(np.sum(groups, axis=0)[:, :, _COUNT].sum(axis=1)).tolist()
     if len(folds) < 2:
         return Choice(RAW, "there are no two folds to compare methods on")
     tables = [table_of(group) for group in groups]
@@ -63,7 +63,7 @@ def choose(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) -> Choice
     )
     tried = [name for name in names if name != RAW and (ample or name != "isotonic")]
     methods = [CANDIDATES[name] for name in (RAW, *tried)]
-    losses = np.array([sum(_losses(group, k, methods) for group in groups) for k in folds]).T
+    losses = np.sum([[_losses(group, k, methods) for k in folds] for group in groups], axis=0).T
     gains = losses[0] - losses[1:]
     errors = gains.std(axis=1, ddof=1) * math.sqrt(len(folds))
     clear = gains.sum(axis=1) > _STANDARD_ERRORS * errors + 1e-9 * losses[0].sum()
@@ -92,7 +92,7 @@ def _tally(probability: Array, event: Array, weights: Array, folds: Array, state
     for i in range(len(probability)):
         p, weight = np.float64(probability[i]), weights[i]
         if not np.isnan(p + event[i]) and weight > 0:
-            bits = np.float64(abs(p / (1 - p))).view(np.int64) >> (52 - _PER_OCTAVE_BITS)
+            bits = int(np.float64(abs(p / (1 - p))).view(np.int64)) >> (52 - _PER_OCTAVE_BITS)
             k = min(max(bits - ((1023 - _OCTAVES) << _PER_OCTAVE_BITS), 0), _BINS - 1)
             state[folds[i], k, _WEIGHT] += weight
             state[folds[i], k, _EVENTS] += weight * event[i]

@@ -40,7 +40,7 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     cases = cases._replace(outcome=history.observed)
     plans: list[Plan[Any]] = [take_census(history), computed(tables_of(cases))]
     if options.method == "auto":
-        plans.append(computed(_tallies(cases, (yield from inner_folds(history)))))
+        plans.append(computed(_tallies(cases, (yield from inner_folds(history)).labels)))
     census, *found = yield from together(*plans)
     tables, tallies = (
         each.values.reshape(-1, each.sizes["step"]) for each in (found[0], found[-1])
@@ -76,7 +76,7 @@ def apply(ds: xr.Dataset, calibration: xr.Dataset) -> xr.DataArray:
     rows = rows if "threshold" in rows.dims else rows.expand_dims("threshold")
     rows = rows.isel(threshold=_positions(probability, calibration)).transpose("step", ...)
     methods = METHODS | CANDIDATES
-    maps = [
+    maps: list[list[_Map]] = [
         [partial(methods[name].apply, row[~np.isnan(row)]) for name, row in zip(*step, strict=True)]
         for step in zip(rows["method_used"].values, rows["parameters"].values, strict=True)
     ]

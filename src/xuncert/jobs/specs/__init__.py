@@ -2,8 +2,10 @@
 
 from xuncert.jobs.specs.base import Job
 from xuncert.jobs.specs.calibration import CalibrateJob, FitJob
+from xuncert.jobs.specs.verification import VerifyJob
 
 KINDS: dict[str, type[Job]] = {
     "calibrate": CalibrateJob,
     "fit": FitJob,
+    "verify": VerifyJob,
 }

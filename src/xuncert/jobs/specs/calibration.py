@@ -54,6 +54,11 @@ class FitSettings(Spec):
 
 class CalibrateSettings(FitSettings):
     keep_original: bool = option("Also write the input forecast, as forecast_raw.", False)
+    hotspot_probability: Number = option(
+        "The least chance that makes a cell part of a hotspot.", 0.5, gt=0, le=1
+    )
+    top_hotspots: int = option("How many hotspots to keep of each step.", 100, ge=1)
+    exposure: File | None = option("A raster, such as people per cell, to rank hotspots by.")
     format: Literal["netcdf", "zarr"] = option(
         "Write forecast.nc (netcdf) or forecast.zarr.", "netcdf"
     )
