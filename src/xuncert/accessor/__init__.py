@@ -7,11 +7,14 @@ import xarray as xr
 
 from xuncert.accessor.calibration import CalibrationMethods
 from xuncert.accessor.files import FileMethods
+from xuncert.accessor.plots import PlotMethods
 from xuncert.accessor.products import ProductMethods
 from xuncert.accessor.verification import VerificationMethods
 
 
 @xr.register_dataset_accessor("uncert")  # type: ignore[no-untyped-call]
 @xr.register_dataarray_accessor("uncert")  # type: ignore[no-untyped-call]
-class UncertAccessor(CalibrationMethods, ProductMethods, VerificationMethods, FileMethods):
+class UncertAccessor(
+    CalibrationMethods, ProductMethods, VerificationMethods, FileMethods, PlotMethods
+):
     """Calibrate, verify, map and save a forecast."""

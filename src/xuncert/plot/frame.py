@@ -1,0 +1,142 @@
+"""The frame of a map: its projection, extent, ticks and coastlines."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import cartopy.crs as ccrs
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from xuncert.io.write.labels import units_of
+from xuncert.plot.coasts import coastlines
+from xuncert.plot.geometry import Geometry
+from xuncert.plot.labels import degrees, plain, signed
+from xuncert.stats.jit import Array
+
+NO_DATA = "#d4d4d4"
+_THINNEST = 8
+"""A strip longer than this many times its width is stretched across, and its label says so."""
+
+
+class Frame:
+    """The data's own CRS, for the axes of every panel.
+
+    Attributes:
+        projection: None if the CRS is unknown.
+        extent: West, east, south and north, in the projection's units.
+        aspect: The length of a unit of y on the page, over that of a unit of x.
+        shape: The frame's width over its height.
+    """
+
+    def __init__(self, geometry: Geometry, coasts: bool = True) -> None:
+        self.geometry, self._crs, self._wants_coasts = geometry, geometry.place.crs, coasts
+        self._degrees = self._crs is not None and self._crs.is_geographic
+        west, east, south, north = _extent(geometry)
+        crosses = self._degrees and east > 180 and east - west < 359
+        self._meridian = 0 if not crosses else 180 if west >= 0 else round((west + east) / 2)
+        west, east = west - self._meridian, east - self._meridian
+        aspect = 1.0
+        if self._degrees:
+            west, east = max(west, -180), min(east, 180)
+            south, north = max(south, -90), min(north, 90)
+            aspect /= max(math.cos(math.radians(south + north) / 2), 0.2)
+        self.extent = west, east, south, north
+        true_shape = (east - west) / (north - south) / aspect
+        self.shape = float(np.clip(true_shape, 2 / _THINNEST, _THINNEST))
+        self._stretch = true_shape / self.shape
+        self.aspect = aspect * self._stretch
+        self.projection = self._projection()
+
+    def eastings(self, x: Array) -> Array:
+        """The data's x in the projection, whose middle may be the date line."""
+        x = x - self._meridian
+        return np.where(x < self.extent[0] - 1e-6, x + 360, x) if self._meridian else x
+
+    def is_own(self, ax: Axes) -> bool:
+        """Whether the axes are in the data's units, and not in a projection of the user's."""
+        other = getattr(ax, "projection", None)
+        return other is None or self.projection is None or other is self.projection
+
+    def transform(self, ax: Axes) -> Any:
+        return ax.transData if self.is_own(ax) else self.projection
+
+    def dress(self, ax: Any, left: bool, bottom: bool) -> None:
+        """Set the limits, and label the ticks on those sides."""
+        ax.set_facecolor(NO_DATA if self.geometry.kind != "sites" else "#eeeeee")
+        if hasattr(ax, "projection") and self._coasts:
+            style = {"facecolor": "none", "edgecolor": "0.15", "linewidth": 0.5}
+            ax.add_geometries(self._coasts, ccrs.PlateCarree(), **style)
+        if not self.is_own(ax):
+            return
+        ax.set(xlim=self.extent[:2], ylim=self.extent[2:], aspect=self.aspect)
+        for name, axis, shown in (("x", ax.xaxis, bottom), ("y", ax.yaxis, left)):
+            axis.set_visible(shown)
+            if shown:
+                self._tick(name, axis)
+
+    def _tick(self, name: str, axis: Any) -> None:
+        long_side = self.shape if name == "x" else 1 / self.shape
+        bins = 8 if long_side > 3 else 4 if long_side > 0.7 else 3 if name == "y" else 2
+        wide = self._degrees and self.extent[1] - self.extent[0] > 100 and name == "x"
+        steps = [1, 1.5, 3, 6, 9, 10] if wide else [1, 2, 2.5, 5, 10]
+        axis.set_major_locator(MaxNLocator(bins, steps=steps))
+        axis.set_tick_params(labelsize="small", length=2.5)
+        label, size = self._axis_label(name)
+        if self._degrees:
+            shift = self._meridian if name == "x" else 0
+            axis.set_major_formatter(lambda value, _: degrees(value + shift, name))
+        else:
+            axis.set_major_formatter(lambda value, _: signed(value / size))
+        stretch = self._stretch if name == "y" else 1 / self._stretch
+        if stretch > 1.05:
+            label += f" stretched {stretch:.2g}\N{MULTIPLICATION SIGN}"
+        axis.set_label_text(plain(label.strip(), 12 if long_side < 0.3 else 30), fontsize="small")
+
+    def _axis_label(self, name: str) -> tuple[str, float]:
+        """What the ticks count, and how many of the CRS's units that is."""
+        if self._crs is None:
+            units = units_of(self.geometry.place.axes[name])
+            return f"{name} ({units or 'no CRS'})", 1
+        if self._degrees:
+            return f"rotated {'longitude' if name == 'x' else 'latitude'}" * self._crs.is_derived, 1
+        metres = self._crs.axis_info[0].unit_conversion_factor
+        return f"{name} (km)", 1000 / metres
+
+    def _projection(self) -> Any:
+        if self._crs is None:
+            return None
+        if not self._degrees:
+            # cartopy clips to the CRS's area of use, which many grids overstep and some lack.
+            projection = ccrs.Projection(self._crs.to_wkt())
+            west, east, south, north = self.extent
+            reach = max(east - west, north - south) / 2
+            projection.bounds = west - reach, east + reach, south - reach, north + reach
+            projection.threshold = reach / 50
+            return projection
+        if not self._crs.is_derived:
+            return ccrs.PlateCarree(self._meridian)
+        pole = self._crs.to_cf()
+        return ccrs.RotatedPole(
+            pole["grid_north_pole_longitude"],
+            pole["grid_north_pole_latitude"],
+            pole.get("north_pole_grid_longitude", 0) + self._meridian,
+        )
+
+    @cached_property
+    def _coasts(self) -> list[Any]:
+        if self._crs is None or not self._wants_coasts:
+            return []
+        west, east, south, north = self.extent
+        return coastlines(self._crs, west + self._meridian, east + self._meridian, south, north)
+
+
+def _extent(geometry: Geometry) -> tuple[float, float, float, float]:
+    """A grid's outer edges; for sites, with a margin that also makes room along a transect."""
+    low, high = (np.array([f(geometry.x), f(geometry.y)], float) for f in (np.nanmin, np.nanmax))
+    if geometry.kind == "sites":
+        side = (high - low).max() or 1.0
+        margin = np.maximum(0.05 * side, (side / 3 - (high - low)) / 2)
+        low, high = low - margin, high + margin
+    return low[0], high[0], low[1], high[1]

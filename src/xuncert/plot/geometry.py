@@ -1,0 +1,104 @@
+"""The cells or sites of a map, no more of them than a figure can show, and their values."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.areas import cell_edges
+from xuncert.cube.grid import map_axis
+from xuncert.errors import InputError
+from xuncert.io.write.place import Place, place_of
+from xuncert.plot.coarsening import block_means
+from xuncert.stats.jit import Array
+
+MOST_CELLS = 600
+"""Along each side of a map. A panel in print has about as many pixels."""
+MOST_SITES = 50_000
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where to draw. Longitudes run on without a jump.
+
+    Attributes:
+        kind: A `grid` has 1-D coordinates, and a `mesh` 2-D ones.
+        dims: Those of the data that lie on the map.
+        x, y: The edges of a grid's cells, or the centres of all others, in the CRS's units.
+        strides: Along each of `dims`, how many cells or sites one stands for.
+        ranks: For a grid, where each row and each column lies from the south-west.
+    """
+
+    place: Place
+    kind: Literal["grid", "mesh", "sites"]
+    dims: tuple[Hashable, ...]
+    x: Array
+    y: Array
+    strides: tuple[int, ...]
+    ranks: tuple[Array, ...] = ()
+
+    @property
+    def remark(self) -> str:
+        """What was done to a map that is too large to draw whole."""
+        if max(self.strides) == 1:
+            return ""
+        if self.kind == "grid":
+            return "means of {} by {} cells".format(*self.strides)
+        return f"one in {math.prod(self.strides)} {'sites' if self.kind == 'sites' else 'cells'}"
+
+    def values(self, array: xr.DataArray) -> xr.DataArray:
+        """`array` in memory, with the map's dims last and matching `x` and `y`."""
+        maps = array.variable.transpose(..., *self.dims)
+        if self.kind != "grid":
+            data = maps[..., *(slice(None, None, n) for n in self.strides)].values
+        elif max(self.strides) > 1:
+            data = block_means(maps, *map(np.floor_divide, self.ranks, self.strides))
+        else:
+            data = maps.values[..., *np.ix_(*map(np.argsort, self.ranks))]
+        coords = {n: c for n, c in array.coords.variables.items() if not {*c.dims} & {*self.dims}}
+        data = np.where(np.isfinite(data), data, np.nan)
+        return xr.DataArray(data, coords, maps.dims, array.name, array.attrs)
+
+
+def located(array: xr.DataArray) -> Place | None:
+    """None where there is nothing to map. A grid with no coordinates has its indices."""
+    coords = array.coords.to_dataset()
+    if (place := place_of(coords)) is None and {"y", "x"} <= {*array.dims}:
+        place = place_of(xr.Dataset(coords={d: np.arange(array.sizes[d]) for d in "yx"}))
+    return place if place is not None and place.axes["x"].ndim and place.axes["y"].ndim else None
+
+
+def geometry_of(array: xr.DataArray) -> Geometry:
+    place = located(array)
+    if place is None or not place.axes["x"].size or not place.axes["y"].size:
+        raise InputError(
+            f"A map needs the coordinates x and y, and {array.name or 'this'} has the dims "
+            f"{dict(array.sizes)} without them. For scores, keep them with by=['y', 'x']."
+        )
+    if place.is_grid:
+        return _grid(place)
+    dims = array[place.x].dims
+    most = MOST_SITES if place.is_sites else MOST_CELLS
+    strides = tuple(math.ceil(array.sizes[dim] / most) for dim in dims)
+    thinned = place.axes.thin(dict(zip(place.axes["x"].dims, strides, strict=True)))
+    x, y = (thinned[name].transpose(*thinned["x"].dims).values * place.scale(name) for name in "xy")
+    if not np.isfinite(x + y).any():
+        raise InputError("A map needs the coordinates x and y, and here all of them are missing.")
+    if place.is_sites and np.isfinite(x).all():
+        east = map_axis(thinned, "x")
+        x = east.centres[np.argsort(east.order)] * place.scale("x")
+    return Geometry(place, "sites" if place.is_sites else "mesh", dims, x, y, strides)
+
+
+def _grid(place: Place) -> Geometry:
+    north, east = map_axis(place.axes, "y"), map_axis(place.axes, "x")
+    centres = north.centres * place.scale("y"), east.centres * place.scale("x")
+    lone = len(north.order) == len(east.order) == 1
+    edges = [c + np.array([-0.5, 0.5]) for c in centres] if lone else cell_edges(*centres)
+    strides = tuple(math.ceil(len(each) / MOST_CELLS) for each in centres)
+    y, x = (np.append(e[:-1:n], e[-1]) for e, n in zip(edges, strides, strict=True))
+    ranks = np.argsort(north.order), np.argsort(east.order)
+    return Geometry(place, "grid", (place.y, place.x), x, y, strides, ranks)

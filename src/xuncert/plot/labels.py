@@ -1,0 +1,105 @@
+"""The words on a figure."""
+
+import textwrap
+from collections.abc import Hashable, Mapping
+
+import xarray as xr
+
+from xuncert.cube.evaluation import IN_SAMPLE, evaluation_of
+from xuncert.io.write.labels import captions, text_of, title_of, units_of
+
+_NAMES = {
+    "brier": "Brier score",
+    "brier_skill": "Brier skill",
+    "crps": "CRPS",
+    "mae": "MAE",
+    "n_cases": "cases",
+    "pinball": "pinball loss",
+    "r2": "R²",
+    "rmse": "RMSE",
+    "roc_auc": "ROC AUC",
+    "sharpness": "mean width",
+    "wis": "weighted interval score",
+}
+
+
+def plain(text: object, width: int = 80) -> str:
+    """Text as matplotlib will print it: never as mathematics, and in at most four even lines."""
+    lines = textwrap.wrap(text := str(text), width, max_lines=4, placeholder="…")
+    for narrower in range(len(text) // len(lines), width) if len(lines) > 1 else ():
+        if len(even := textwrap.wrap(text, narrower, break_long_words=False)) == len(lines):
+            lines = even if max(map(len, even)) <= width else lines
+            break
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def signed(number: float) -> str:
+    return f"{number:.10g}".replace("-", "\N{MINUS SIGN}", 1 if number < 0 else 0)
+
+
+def degrees(value: float, axis: str) -> str:
+    """A longitude for `x`, and a latitude for `y`."""
+    value = round((value + 180) % 360 - 180 if axis == "x" else value, 5)
+    side = "" if abs(value) in (0, 180) else ("WE" if axis == "x" else "SN")[int(value > 0)]
+    return f"{abs(value):.8g}°{side}"
+
+
+def per_cent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def with_units(text: str, array: xr.DataArray) -> str:
+    """The units are never split over two lines."""
+    units = units_of(array).replace(" ", "\N{NO-BREAK SPACE}")
+    return f"{text} ({units})" if units else text
+
+
+def label_of(array: xr.DataArray) -> str:
+    """The long name and units, with the threshold or the interval spelt out."""
+    text = title_of(array.name or "value", array)
+    if "threshold" in array.coords and not array["threshold"].ndim:
+        text = text.replace("the threshold", threshold_text(array["threshold"]))
+    if "nominal_coverage" in array.attrs:
+        text = text.replace("the interval", f"the {per_cent(array.nominal_coverage)} interval")
+    return with_units(text, array)
+
+
+def score_label(scores: xr.Dataset, name: str) -> str:
+    text = _NAMES.get(name, name.replace("_", " "))
+    if name in ("coverage", "sharpness") and "nominal_coverage" in scores["coverage"].attrs:
+        text += f" of the {per_cent(scores['coverage'].nominal_coverage)} interval"
+    return with_units(text, scores[name])
+
+
+def flagged(name: str, obj: xr.Dataset) -> str:
+    """A forecast's name, with a warning if its calibration saw the cases."""
+    return (name or "forecast") + (f" ({IN_SAMPLE})" if evaluation_of(obj, ()) == IN_SAMPLE else "")
+
+
+def event_of(lines: Mapping[str, xr.Dataset]) -> str:
+    """The threshold that all the lines are for, if there is just one."""
+    own = [line.coords.get("threshold") for line in lines.values()]
+    texts = {"" if each is None or each.ndim else caption(each, "threshold") for each in own}
+    return texts.pop() if len(texts) == 1 else ""
+
+
+def step_label(step: xr.DataArray) -> str:
+    what = "hours" if step.dtype.kind == "m" else units_of(step)
+    what = what or str(step.attrs.get("long_name", ""))
+    return "step" if what in ("", "step") else f"step: {what}" if "(" in what else f"step ({what})"
+
+
+def threshold_text(threshold: xr.DataArray) -> str:
+    return f"{text_of(threshold.values[()])} {units_of(threshold)}".strip()
+
+
+def caption(one: xr.DataArray | xr.Dataset, name: Hashable, dated: bool = True) -> str:
+    """The scalar coordinate `name`, as in `step 2 (2025-01-01)`."""
+    if name in ("model", "evaluation"):
+        return str(one[name].item())
+    text = captions(one[name])[0]
+    if name == "threshold" and "relation" in one[name].attrs:
+        return f"event {text}"
+    if name == "step" and dated and "valid_time" in one.coords and not one["valid_time"].ndim:
+        return f"{text} ({text_of(one['valid_time'].values[()])})"
+    return text

@@ -1,0 +1,93 @@
+"""How the panels of a map are arranged, and how large they are."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from xuncert.errors import OptionError
+from xuncert.plot.canvas import new_figure
+from xuncert.plot.frame import Frame
+
+Shapes = Sequence[tuple[int, ...]]
+"""For each variable, the sizes of the dims that it has panels along."""
+_ROW = 8.4
+"""Inches that a row of panels may take, beside its labels and colour bar."""
+_STRIP = 3
+"""Maps that are wider than this many times their height are stacked."""
+_SHORTEST_BAR = 1.6
+
+
+class Layout(NamedTuple):
+    """The axes of each variable, and a panel's size in inches. No `columns` for a user's axes."""
+
+    groups: list[list[Axes]]
+    width: float
+    height: float
+    columns: int | None
+    bars_below: bool
+
+    def labelled_sides(self, ax: Axes) -> tuple[bool, bool]:
+        """Whether the panel has ticks on its left, and below."""
+        if self.columns is None:
+            return True, True
+        axes = list(itertools.chain.from_iterable(self.groups))
+        index = axes.index(ax)
+        return index % self.columns == 0, index + self.columns >= len(axes)
+
+    def bar_length(self, group: Sequence[Axes]) -> float:
+        columns = self.columns or len(group)
+        if self.bars_below:
+            return min(len(group), columns) * self.width
+        return math.ceil(len(group) / columns) * self.height
+
+
+def arranged(frame: Frame, shapes: Shapes) -> Layout:
+    """New axes, on a figure of a size that suits them."""
+    counts = [math.prod(shape) for shape in shapes]
+    columns = _columns(frame, shapes[0], counts)
+    rows = math.ceil(sum(counts) / columns)
+    width = max(min(_ROW / columns, _ROW if frame.shape > _STRIP else 4.6), 1.7)
+    width = min(width, (4.2 if rows == 1 else 2.8) * frame.shape)
+    height = width / frame.shape
+    below = max(counts) < columns or rows * height / len(counts) < _SHORTEST_BAR
+    figure = new_figure(
+        max(columns * (width + 0.1) + (0.9 if below else 1.6), 4),
+        rows * (height + 0.3) + 0.7 + 0.9 * below * min(rows, len(counts)),
+        compress=True,
+    )
+    grid = figure.add_gridspec(rows, columns)
+    axes = [figure.add_subplot(grid[k], projection=frame.projection) for k in range(sum(counts))]
+    return Layout(_grouped(axes, counts), width, height, columns, below)
+
+
+def given(ax: Any, shapes: Shapes) -> Layout:
+    axes, counts = list(np.ravel(ax)), [math.prod(shape) for shape in shapes]
+    if len(axes) != sum(counts):
+        raise OptionError(
+            f"This takes {sum(counts)} panels, and ax= has {len(axes)}. Pass as many axes, or "
+            "select what to draw, as in step=1."
+        )
+    width, height = axes[0].bbox.size / axes[0].figure.dpi
+    return Layout(_grouped(axes, counts), max(width, 2), height, None, False)
+
+
+def _columns(frame: Frame, shape: tuple[int, ...], counts: list[int]) -> int:
+    """The last dim runs along the rows, and is wrapped if there is no other."""
+    if frame.shape > _STRIP:
+        return 1
+    if max(counts) == 1:
+        return min(len(counts), 3)
+    if sum(size > 1 for size in shape) > 1 or len(counts) > 1:
+        return shape[-1] if shape else 1
+    if counts[0] == 4:
+        return 2 if frame.shape > 0.9 else 4
+    return min(counts[0], 3 if frame.shape > 0.6 else 6)
+
+
+def _grouped(axes: list[Axes], counts: list[int]) -> list[list[Axes]]:
+    ends = itertools.accumulate(counts, initial=0)
+    return [axes[start:end] for start, end in itertools.pairwise(ends)]

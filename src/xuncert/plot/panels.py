@@ -1,0 +1,96 @@
+"""Draw maps in their panels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from xuncert.cube.evaluation import RAW
+from xuncert.plot.frame import Frame
+from xuncert.plot.geometry import Geometry, geometry_of
+from xuncert.plot.labels import caption, plain
+from xuncert.plot.layout import arranged, given
+from xuncert.plot.scales import Scale
+from xuncert.plot.selection import facets_of
+
+
+class Style(NamedTuple):
+    """The options that every map takes."""
+
+    ax: Axes | Sequence[Axes] | None = None
+    cmap: Any = None
+    vmin: float | None = None
+    vmax: float | None = None
+    coastlines: bool = True
+
+
+class Panel(NamedTuple):
+    """Axes, and the map on them with its scalar coordinates."""
+
+    ax: Axes
+    shown: xr.DataArray
+
+
+class Drawing(NamedTuple):
+    figure: Figure
+    frame: Frame
+    panels: list[Panel]
+
+
+def styled(options: dict[str, Any]) -> tuple[Style, dict[str, Any]]:
+    """The style among the options; the rest select labels."""
+    select = {name: value for name, value in options.items() if name not in Style._fields}
+    return Style(**{name: options[name] for name in options.keys() - select}), select
+
+
+def draw(arrays: Sequence[xr.DataArray], style: Style, select: Mapping[str, Any]) -> Drawing:
+    """A panel for each entry of the dims that `select` leaves, and a scale for each array."""
+    geometry = geometry_of(arrays[0])
+    variables = [geometry.values(array) for array in facets_of(arrays, geometry.dims, select)]
+    frame = Frame(geometry, style.coastlines)
+    shapes = [variable.shape[: -len(geometry.dims)] for variable in variables]
+    layout = arranged(frame, shapes) if style.ax is None else given(style.ax, shapes)
+    on_figure = style.ax is None and sum(map(len, layout.groups)) > 1
+    panels = []
+    for variable, shape, group in zip(variables, shapes, layout.groups, strict=True):
+        scale = Scale(variable, style.cmap, style.vmin, style.vmax)
+        for ax, index in zip(group, np.ndindex(shape), strict=True):
+            _paint(ax, frame, shown := variable[index], scale)
+            frame.dress(ax, *layout.labelled_sides(ax))
+            title = [caption(shown, dim, len(shape) == 1) for dim in variable.dims[: len(shape)]]
+            title += [] if on_figure else _context(variable, geometry)
+            ax.set_title(plain(", ".join(title), int(12 * layout.width)), size="medium", y=1, pad=4)
+            panels.append(Panel(ax, shown))
+        scale.add_bar(group, layout.bars_below, layout.bar_length(group))
+    figure = panels[0].ax.figure.figure
+    if on_figure and (context := _context(variables[0], geometry)):
+        figure.suptitle(plain(", ".join(context), int(11 * figure.get_figwidth())), size="medium")
+    return Drawing(figure, frame, panels)
+
+
+def _context(variable: xr.DataArray, geometry: Geometry) -> list[str]:
+    """What all panels share, and the colour bar does not say."""
+    names = ["model", "init", "step", "time", "quantile", "evaluation"]
+    names += ["threshold"] * ("the threshold" not in str(variable.attrs.get("long_name")))
+    scalars = [name for name in names if name in variable.coords and not variable[name].ndim]
+    phrases = [caption(variable, name) for name in scalars]
+    return [phrase for phrase in (*phrases, geometry.remark) if phrase not in ("", RAW)]
+
+
+def _paint(ax: Any, frame: Frame, shown: xr.DataArray, scale: Scale) -> None:
+    x, y, values = frame.eastings(frame.geometry.x), frame.geometry.y, shown.values
+    colours = {"cmap": scale.colours.cmap, "norm": scale.colours.norm}
+    if frame.geometry.kind == "sites":
+        size = float(np.clip(6000 / len(x), 1.5, 36))
+        edge = {"edgecolors": "0.25", "linewidths": 0.3 * (size > 8), "rasterized": size < 3}
+        ax.scatter(x, y, size, values, transform=frame.transform(ax), **edge, **colours)
+    elif frame.geometry.kind == "grid" and frame.is_own(ax):
+        ax.pcolorfast(x, y, values, **colours)
+    else:
+        transform = frame.projection if hasattr(ax, "projection") else None
+        ax.pcolormesh(x, y, values, transform=transform or ax.transData, rasterized=True, **colours)
+    if np.isnan(values).all():
+        ax.text(0.5, 0.5, "no data", ha="center", va="center", transform=ax.transAxes)

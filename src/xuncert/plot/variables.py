@@ -1,0 +1,109 @@
+"""The arrays that each kind of map shows, computed for just the inits and steps that it shows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xuncert import products
+from xuncert.cube.align import align_to
+from xuncert.cube.dims import observed_of, quantiles_of, space_dims
+from xuncert.cube.distribution import median_of
+from xuncert.cube.hints import suggestion
+from xuncert.cube.levels import interval_of, levels_of
+from xuncert.cube.model import as_forecast
+from xuncert.errors import OptionError
+from xuncert.io.write.place import grid_mappings
+from xuncert.plot.geometry import located
+from xuncert.plot.labels import flagged, per_cent
+from xuncert.plot.selection import latest_observed, mapped, needed
+from xuncert.products.labels import labelled, subject_of, units_attr
+from xuncert.products.thresholds import Threshold
+
+Mappable = xr.Dataset | xr.DataArray
+Select = Mapping[str, Any]
+_PREFERRED = ("exceedance", "probability", "error_sd", "forecast", "local_bias", "residual_sd")
+
+
+def dataset_of(obj: Mappable) -> xr.Dataset:
+    if isinstance(obj, xr.DataArray):
+        return obj.to_dataset(name="value" if obj.name in (None, *obj.coords) else obj.name)
+    return obj.set_coords(grid_mappings(obj))
+
+
+def by_name(obj: Mappable, wanted: str | Sequence[str] | None) -> list[xr.DataArray]:
+    """With no name, the variable that matters most, or the only one."""
+    ds = dataset_of(obj)
+    if wanted is None:
+        maps = [str(n) for n, a in ds.data_vars.items() if a.dtype.kind in "iufb" and located(a)]
+        wanted = [name for name in _PREFERRED if name in maps][:1] or maps or [*map(str, ds)][:1]
+        if len(wanted) != 1:
+            raise OptionError(f"Name the variable to map, from {maps}.")
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    for name in names or [""]:
+        if name not in ds.data_vars:
+            raise OptionError(f"There is no {name!r} to map. {suggestion(name, ds)}")
+    return [_at_sites(ds[name]) for name in names]
+
+
+def chances(
+    obj: Mappable, threshold: Threshold | None, below: bool, select: Select
+) -> xr.DataArray:
+    if threshold is not None:
+        return products.exceedance(needed(as_forecast(obj), select), threshold, below)
+    ds = dataset_of(obj)
+    if (held := ds.get("exceedance", ds.get("probability"))) is None or below:
+        raise OptionError("Name the threshold, as in plot.exceedance(5.5).")
+    return held
+
+
+def median(obj: Mappable, select: Select) -> xr.DataArray:
+    quantiles = quantiles_of(needed(as_forecast(obj), select), "A map of the median")
+    return labelled(median_of(quantiles), "median", f"median of {subject_of(quantiles)}")
+
+
+def width(obj: Mappable, interval: Sequence[float] | None, select: Select) -> xr.DataArray:
+    quantiles = quantiles_of(needed(as_forecast(obj), select), "A map of the interval's width")
+    chosen = interval_of(levels_of(quantiles), interval)
+    low, high = (quantiles.isel(quantile=index, drop=True) for index in chosen[:2])
+    title = f"width of the {per_cent(chosen.nominal)} interval"
+    return labelled(abs(high - low), "sharpness", title, **units_attr(quantiles))
+
+
+def chances_and_event(
+    forecasts: Mapping[str, Mappable], threshold: Threshold | None, below: bool, select: Select
+) -> xr.DataArray:
+    """Along `model`: each forecast's probability, then the event. `select` has been applied."""
+    cubes = {name: as_forecast(each) for name, each in forecasts.items()}
+    observed = next((ds for ds in cubes.values() if "observed" in ds or "event" in ds), None)
+    like = next(iter(cubes.values())) if observed is None else observed
+    observed_of(like, "side_by_side()")
+    if "init" in like.dims and "init" not in select:
+        select = {**select, "init": latest_observed(like)["init"].values[()]}
+    like = needed(like, select)
+
+    def events(ds: xr.Dataset) -> xr.Dataset:
+        if "probability" not in ds and threshold is None:
+            raise OptionError("Name the threshold, as in plot.side_by_side(5.5).")
+        if "probability" not in ds and threshold is not None:
+            ds = products.events(ds, threshold, below)
+        return mapped(ds, select)
+
+    shown = {name: events(align_to(ds, like, name)) for name, ds in cubes.items()}
+    maps = {flagged(name, ds): ds["probability"].variable for name, ds in shown.items()}
+    truth = events(like).drop_vars("evaluation", errors="ignore")
+    maps["observed (0 or 1)"] = truth["event"].variable
+    joined = xr.Variable.concat(list(maps.values()), "model")
+    coords = {**truth["event"].coords.variables, "model": np.array(list(maps))}
+    array = xr.DataArray(
+        joined.data, coords, joined.dims, "probability", truth["probability"].attrs
+    )
+    return array.transpose(..., "model", *space_dims(like))
+
+
+def _at_sites(array: xr.DataArray) -> xr.DataArray:
+    """Beside a grid, sites have `site_x` and `site_y`."""
+    if "site_x" not in array.coords or "x" in array.coords:
+        return array
+    return array.rename(site_x="x", site_y="y")
