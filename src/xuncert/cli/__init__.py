@@ -5,7 +5,7 @@ import sys
 import typer
 
 from xuncert import __version__
-from xuncert.cli import calibration, catalog, verification
+from xuncert.cli import calibration, catalog, inspect, mapping, verification
 from xuncert.cli.display import show_error
 from xuncert.errors import XuncertError
 
@@ -19,6 +19,8 @@ app.command()(catalog.run)
 app.command()(calibration.calibrate)
 app.command()(calibration.fit)
 app.command()(verification.verify)
+app.command("map")(mapping.map_)
+app.command()(inspect.inspect)
 
 
 def _show_version(asked: bool) -> None:

@@ -12,14 +12,17 @@ import xarray as xr
 from xuncert import montecarlo
 from xuncert.cube.crs import with_crs
 from xuncert.errors import InputError
-from xuncert.io.read.paths import FORMATS, Paths, input_files
+from xuncert.io.read.faults import naming
+from xuncert.io.read.formats import BAND, Part, opened_parts
+from xuncert.io.read.lazy import chunked
+from xuncert.io.read.paths import FORMATS, Paths, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.montecarlo.points import has_column
 from xuncert.montecarlo.rasters import layers_in, on_one_grid
 
 IN_MEMORY_CELLS = 4_000_000
 """Grids up to this size are read at once, so that maps made from them are computed only once."""
-_CHUNKS = {"y": 512, "x": 512}
+_CHUNK = (256, 2048)
 
 
 def open_covariates(
@@ -45,8 +48,8 @@ def open_covariates(
     ds = with_crs(ds, "x", None if crs is None else str(crs))
     ds.encoding["source"] = str(files[0][1])
     if chunks is None or (chunks == "auto" and ds["x"].size * ds["y"].size <= IN_MEMORY_CELLS):
-        return _loaded(ds, [file for _, file in files])
-    return ds.chunk(_CHUNKS if chunks == "auto" else chunks)
+        return ds.load()
+    return ds.unify_chunks() if chunks == "auto" else ds.chunk(chunks)
 
 
 @functools.wraps(montecarlo.monte_carlo)
@@ -67,7 +70,7 @@ def monte_carlo(
 
 def opened(path: str | os.PathLike[str], crs: Any = None) -> pd.DataFrame | xr.Dataset:
     """A table or rasters, whichever the path holds."""
-    return read_table(input_files(path)[0]) if is_table(Path(path)) else open_covariates(path, crs)
+    return read_table(path) if is_table(Path(path)) else open_covariates(path, crs)
 
 
 def only_layer(rasters: xr.Dataset, name: str | None) -> xr.DataArray:
@@ -97,12 +100,7 @@ def _are_columns(names: Any, points: Any) -> bool:
         return False
     listed = [names] if _is_path(names) else names
     others = [n for n in listed if not (isinstance(n, str) and has_column(points, n))]
-    return not any(map(looks_like_file, others))
-
-
-def looks_like_file(name: str | os.PathLike[str]) -> bool:
-    text = os.fspath(name)
-    return Path(text).suffix.lower() in FORMATS or bool({*text} & {*"/\\*"}) or Path(text).exists()
+    return not any(Path(name).exists() or {*str(name)} & {*"./\\*"} for name in others)
 
 
 def _raster_files(paths: Paths) -> list[Path]:
@@ -114,32 +112,19 @@ def _raster_files(paths: Paths) -> list[Path]:
 
 
 def _layers(file: Path, name: str | None) -> list[tuple[str, xr.DataArray]]:
-    arrays = _arrays(file)
-    if name is not None:
-        arrays = {name: only_layer(xr.Dataset(arrays), name)}
-    return [layer for key, array in arrays.items() for layer in layers_in(key, array)]
+    """`name` is the user's for the file: it renames its only layer, or picks one of several."""
+    layers = []
+    for part in opened_parts(file, format_of(file), None):
+        with naming(file.name):
+            layers += layers_in(_lazy(part))
+    if name is None:
+        return layers
+    return [(name, only_layer(xr.Dataset(dict(layers)), name))]
 
 
-def _arrays(file: Path) -> dict[str, xr.DataArray]:
-    import rioxarray
-
-    try:
-        if file.is_dir() or FORMATS.get(file.suffix.lower()) == "NetCDF":
-            engine = "zarr" if file.is_dir() else "netcdf4"
-            ds = xr.open_dataset(file, engine=engine, decode_coords="all", chunks={})
-            return {str(name): array for name, array in ds.items() if array.ndim > 1}
-        array = rioxarray.open_rasterio(file, mask_and_scale=True, chunks=_CHUNKS, lock=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{file} cannot be read as a raster: {error}") from None
-    assert isinstance(array, xr.DataArray)
-    if "x" not in array.indexes or array.rio.transform().is_identity:
-        raise InputError(f"{file} is rotated or not georeferenced. Put it on a map with gdalwarp.")
-    return {file.stem: array}
-
-
-def _loaded(ds: xr.Dataset, files: list[Path]) -> xr.Dataset:
-    try:
-        return ds.load()
-    except (OSError, RuntimeError) as error:
-        names = ", ".join(file.name for file in files)
-        raise InputError(f"One of {names} is damaged: {error.__cause__ or error}") from None
+def _lazy(part: Part) -> xr.Dataset:
+    main = max(part.ds, key=lambda name: part.ds[name].size, default=None)
+    if main is None or part.ds[main].ndim < 2:
+        raise InputError("It holds no raster.")
+    ds = chunked(part, main, 1, dict(zip(map(str, part.ds[main].dims[-2:]), _CHUNK, strict=True)))
+    return ds.rename({BAND: part.name + "_" * (part.name in ds.coords)}) if BAND in ds else ds

@@ -20,10 +20,14 @@ _KEPT = ("y", "x", "spatial_ref")
 
 def as_rasters(given: Rasters) -> xr.Dataset:
     """A variable per layer, on `(y, x)`."""
-    if isinstance(given, xr.Dataset):
+    return on_one_grid(layers_in(given))
+
+
+def layers_in(given: Rasters) -> list[tuple[str, xr.DataArray]]:
+    if isinstance(given, xr.Dataset):  # its grid mapping may be among the data variables
         given = given.set_coords([name for name, array in given.items() if not array.ndim])
     named = {given.name or "layer": given} if isinstance(given, xr.DataArray) else given
-    return on_one_grid([pair for n, array in named.items() for pair in layers_in(str(n), array)])
+    return [pair for name, array in named.items() for pair in _bands(str(name), array)]
 
 
 def on_one_grid(layers: Sequence[tuple[str, xr.DataArray]]) -> xr.Dataset:
@@ -60,7 +64,7 @@ def as_matrix(sites: xr.Dataset) -> Array:
     return np.column_stack([array.values.astype(np.float64) for array in sites.values()])
 
 
-def layers_in(name: str, array: xr.DataArray) -> list[tuple[str, xr.DataArray]]:
+def _bands(name: str, array: xr.DataArray) -> list[tuple[str, xr.DataArray]]:
     """The `(y, x)` layers in one variable: none for a grid mapping, several for bands."""
     if not isinstance(array, xr.DataArray):
         raise InputError(

@@ -27,7 +27,7 @@ _ON_MODEL_SCALE = {
     "rmse": "root mean square over runs of the held-out residual of {}",
     "model_rmse": "root mean square of all held-out residuals of {}",
 }
-_IN_OWN_UNITS = {"forecast": "{}", "observed": "observed {}"}
+_IN_OWN_UNITS = {"forecast": "{}", "observed": "observed {}", "target": "observed {}"}
 _UNITLESS = {
     "dissimilarity": "distance to the nearest sample among the weighted covariates",
     "applicable": "within the area of applicability",
@@ -54,15 +54,16 @@ def maps_of(
 
 def assembled(study: "Study", maps: xr.Dataset, tally: Tally, evidence: Evidence) -> xr.Dataset:
     samples = study.samples
-    held_out = _verdict_variables(xr.Variable(("site", "column"), evidence.verdicts))
-    held_out["observed"] = xr.Variable("site", samples.observed)
+    verdicts = _verdict_variables(xr.Variable(("site", "column"), evidence.verdicts))
+    observed = xr.Variable("site", samples.observed)
+    held_out = verdicts | {"observed": observed}
     residuals = _residual_variables(tally)
     if _is_per_point(study):
         ds = maps.assign(held_out | _prefixed(residuals))
     elif samples.table is None and _on_own_grid(study):
         ds = maps.assign(_gridded(study, residuals))
     else:
-        ds = _with_sites(study, maps, _prefixed(residuals | held_out))
+        ds = _with_sites(study, maps, _prefixed(residuals | verdicts | {"target": observed}))
     squares = np.sum(tally.squares + tally.runs * tally.mean**2)
     ds["model_rmse"] = np.sqrt(squares / tally.runs.sum())
     for name, variable in ds.data_vars.variables.items():

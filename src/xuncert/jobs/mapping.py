@@ -1,0 +1,180 @@
+"""The job `map`: from samples and covariates to Monte-Carlo maps, and the points with residuals."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils import all_estimators
+
+from xuncert.cube.crs import crs_of
+from xuncert.cube.hints import suggestion
+from xuncert.errors import OptionError
+from xuncert.io import write
+from xuncert.io.covariates import is_table, only_layer, open_covariates, opened
+from xuncert.io.read.tables import read_table
+from xuncert.io.write.tables import rows_of
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.specs.mapping import MapJob
+from xuncert.jobs.summary import figure
+from xuncert.jobs.workspace import Workspace
+from xuncert.montecarlo.models import BUILT_IN
+from xuncert.montecarlo.points import sites_of
+from xuncert.montecarlo.result import summary_of
+from xuncert.montecarlo.study import Study, carried_out, study_of
+from xuncert.products import exceedance
+
+_SHOWN = ("coverage", "sharpness", "pinball", "rmse", "mae", "bias", "r2")
+
+
+def describe(job: MapJob) -> Outcome:
+    return _outcome(job, summary_of(_study(job)))
+
+
+def run(job: MapJob, work: Workspace) -> Outcome:
+    study, saved = _study(job), work.path("maps.nc")
+    table = study.samples.table
+    points = [] if table is None else [work.path("points.csv"), work.path("points.geojson")]
+    scores = work.path("scores.csv")
+    for name in ("error_sd", "quantiles", "prediction_mean", "prediction_sd"):
+        work.path(f"{name}.tif")
+    work.stage("runs", lambda: write.to_netcdf(_result(job, study), saved))
+    with xr.open_dataset(saved, decode_coords="all", chunks={}) as result:
+        outcome = _outcome(job, result.attrs)
+        _add_scores(outcome, result)
+        work.stage("scores", lambda: write.to_csv(_scores_table(result), scores))
+        if table is not None:
+            work.stage("points", partial(_write_points, job, study, table, result, *points))
+        if study.samples.rasters is not None or study.is_scenario:
+            maps = _maps(result, study)
+            work.stage("maps", lambda: write.write_layers(maps, work.folder))
+            outcome.notes += write.layer_notes(maps)
+    if table is not None and crs_of(study.samples.sites) is None:
+        outcome.notes.append("For points.geojson, the points need coordinates and a CRS (--crs).")
+    return outcome
+
+
+def _study(job: MapJob) -> Study:
+    source, crs = job.points, job.crs or job.points.hints.crs
+    stated = (each.hints.crs for each in job.covariates if each.hints.crs)
+    raster_crs = job.raster_crs or next(stated, None)
+    points: Any
+    if is_table(source.path[0]):
+        points = read_table(source.path, decimal=source.hints.decimal)
+        if job.target is None:
+            raise OptionError(f"Name the column to map with --target: {list(points.columns[:40])}")
+    else:
+        raster_crs = raster_crs or crs
+        points = only_layer(open_covariates(source.path, raster_crs), job.target)
+    paths = [path for each in job.covariates for path in each.path]
+    covariates = job.columns or open_covariates(paths, raster_crs)
+    arguments = job.arguments() | {"crs": crs, "scenario": _scenario(job, raster_crs)}
+    return study_of(_estimator(job), points, covariates, job.target, **arguments)
+
+
+def _scenario(job: MapJob, crs: str | None) -> Any:
+    if len(job.scenario) == 1 and job.scenario[0][0] is None:
+        return opened(job.scenario[0][1], crs)
+    parts = (open_covariates({name: path} if name else path, crs) for name, path in job.scenario)
+    return {name: layer for part in parts for name, layer in part.items()} or None
+
+
+def _estimator(job: MapJob) -> Any:
+    """Only scikit-learn's own regressors, so that a catalog never names code to run."""
+    if job.estimator in BUILT_IN:
+        if job.parameter:
+            raise OptionError(
+                f"--parameter is for scikit-learn's regressors. For {job.estimator}, give one "
+                "value to --vary."
+            )
+        return job.estimator
+    known = dict(all_estimators("regressor"))
+    if (name := job.estimator.rpartition(".")[2]) not in known:
+        raise OptionError(
+            f"There is no estimator {job.estimator!r}. {suggestion(name, [*BUILT_IN, *known])}"
+        )
+    try:
+        return known[name](**dict(job.parameter))
+    except TypeError as error:
+        raise OptionError(f"--parameter does not suit {name}: {error}.") from None
+
+
+def _result(job: MapJob, study: Study) -> xr.Dataset:
+    result = carried_out(study)
+    if job.threshold:
+        result["exceedance"] = exceedance(result[["forecast"]], job.threshold, job.below)
+    return result
+
+
+def _maps(result: xr.Dataset, study: Study) -> xr.Dataset:
+    space = set(study.domain.dims)
+    names = [n for n, v in result.items() if space <= set(v.dims) and "repeat" not in v.dims]
+    return result[names]
+
+
+def _write_points(
+    job: MapJob, study: Study, table: pd.DataFrame, result: xr.Dataset, csv: Path, geojson: Path
+) -> list[Path]:
+    """Every row of the user's table. Those that were left out have blanks in the new columns."""
+    dim = "sample" if "sample" in result.dims else "site"
+    own = result[[n for n, v in result.items() if dim in v.dims and "repeat" not in v.dims]]
+    if "exceedance" in own:
+        chances = own["exceedance"].to_dataset("threshold")
+        own = own.drop_dims("threshold").assign({f"exceedance_{t:g}": chances[t] for t in chances})
+    own = own.drop_vars([name for name in own.coords if name != "quantile"])
+    new = rows_of(own.drop_vars(["observed", "site_target"], errors="ignore")).drop(columns=dim)
+    new = new.set_axis(study.samples.rows).astype({"site_runs": "Int64"})
+    frame = table.reset_index(drop=True).join(new, rsuffix="_new")
+    paths = write.to_csv(frame, csv)
+    if crs := crs_of(study.samples.sites):
+        sites = sites_of(
+            table, job.coordinates, job.crs or job.points.hints.crs, study.samples.sites
+        )
+        shapes = [
+            {"type": "Point", "coordinates": pair} if np.isfinite(pair).all() else None
+            for pair in np.column_stack([sites["x"], sites["y"]]).tolist()
+        ]
+        frame = frame.rename(columns={"geometry": "original_geometry"}).assign(geometry=shapes)
+        paths += write.to_geojson(frame, geojson, crs)
+    return paths
+
+
+def _scores_table(result: xr.Dataset) -> pd.DataFrame:
+    scores = {name: [array.values[()]] for name, array in result.items() if not array.ndim}
+    return pd.DataFrame(
+        {"model": result.attrs["estimator"], "evaluation": "held-out in space"} | scores
+    )
+
+
+def _outcome(job: MapJob, summary: dict[Any, Any]) -> Outcome:
+    transform = summary["target_transform"]
+    facts = {
+        "Target": summary["target"]
+        + ("" if transform == "none" else f", fitted as its {transform}"),
+        "Samples": f"{summary['n_points']:,} of {job.points.name}; left out: {summary['left_out']}",
+        "Covariates": summary["covariates"],
+        "Estimator": summary["estimator"],
+        "Runs": f"{summary['n_runs']:,}: {summary['resampling']}",
+    }
+    if summary["other_components"] != "none":
+        facts["Also varied"] = summary["other_components"]
+    return Outcome(facts)
+
+
+def _add_scores(outcome: Outcome, result: xr.Dataset) -> None:
+    outcome.facts["Error model"] = result.attrs["error_model"]
+    names = ["applicable", "error_sd", "prediction_sd"]
+    applicable, error, wobble = (float(mean) for mean in result[names].mean().compute().values())
+    outcome.facts["Applicable"] = (
+        f"{applicable:.1%} of {'cells' if 'y' in result.dims else 'points'}"
+    )
+    title = f"Held-out scores; {100 * result['coverage'].attrs['nominal_coverage']:.3g}% intervals"
+    outcome.tables[title] = [list(_SHOWN), [figure(float(result[name])) for name in _SHOWN]]
+    transform = result.attrs["target_transform"]
+    outcome.notes.append(
+        f"error_sd, the error to expect, averages {figure(error)}"
+        + ("" if transform == "none" else f" on the {transform} scale")
+        + f". prediction_sd ({figure(wobble)}) is only how much the fit wobbles between runs."
+    )
