@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 import peer_geoprior
+import peer_pipeline
 import scoringrules
 import xarray as xr
 from crepes import ConformalRegressor
 from harness import LEVELS, Comparison, Peer, cube, through_accessor
 from mapie.regression import ConformalizedQuantileRegressor
-from scipy.special import ndtr, ndtri
 from sklearn.base import BaseEstimator, RegressorMixin
 
 THRESHOLD = 22.0
@@ -44,7 +44,7 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
     yield comparison(
         "`exceedance`",
         lambda d: d.uncert.exceedance(THRESHOLD),
-        {"NumPy and SciPy": Peer(partial(numpy_exceedance, q), 4)},
+        {"NumPy and SciPy": Peer(partial(peer_pipeline.exceedance, q, LEVELS, THRESHOLD), 4)},
     )
     yield comparison(
         "all quantile `scores`",
@@ -72,13 +72,6 @@ def numpy_scale(q: np.ndarray, y: np.ndarray) -> np.ndarray:
     needed = (y - median) / (np.where(y > median, q[..., -1], q[..., 0]) - median)
     factor = np.nanquantile(needed.reshape(len(q), -1), 0.8, axis=1, method="higher")
     return median[..., None] + factor[:, None, None, None] * (q - median[..., None])
-
-
-def numpy_exceedance(q: np.ndarray) -> np.ndarray:
-    z = ndtri(LEVELS).astype(q.dtype)
-    segment = ((q <= THRESHOLD).sum(-1, keepdims=True) - 1).clip(0, len(z) - 2)
-    start, end = (np.take_along_axis(q, segment + k, -1) for k in (0, 1))
-    return ndtr(-(z[segment] + (THRESHOLD - start) / (end - start) * np.diff(z)[segment]))
 
 
 class Column(RegressorMixin, BaseEstimator):

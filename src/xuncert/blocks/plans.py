@@ -16,6 +16,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from dask.base import compute, is_dask_collection
 
+from xuncert.blocks.ordering import frugal_order
+
 T = TypeVar("T")
 Plan: TypeAlias = Generator[Any, Any, T]
 
@@ -56,14 +58,19 @@ def run(plan: Plan[T]) -> T:
             request = next(plan)
             while True:
                 try:
-                    # Optimising would fuse each reader into each consumer, and read once for each.
-                    (answer,) = compute(request, optimize_graph=False)
+                    answer = _one_pass(request)
                 except Exception as error:
                     request = plan.throw(error)
                 else:
                     request = plan.send(answer)
         except StopIteration as stop:
             return cast(T, stop.value)
+
+
+def _one_pass(request: Any) -> Any:
+    # Optimising would fuse each reader into each consumer, and so read once for each.
+    with frugal_order(request):
+        return compute(request, optimize_graph=False)[0]
 
 
 def _offer(plan: Plan[Any], error: Exception) -> None:
