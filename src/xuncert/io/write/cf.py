@@ -5,6 +5,7 @@ import json
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -183,9 +184,7 @@ def _attribute(value: Any) -> Any:
         items = np.atleast_1d(value).tolist() if isinstance(value, np.ndarray) else value
         if all(isinstance(item, str) for item in items):
             return list(items)
-        if all(np.asarray(item).dtype.kind in "iuf" for item in items if np.isscalar(item)) and all(
-            map(np.isscalar, items)
-        ):
+        if all(isinstance(i, Real) and not isinstance(i, bool) for i in items):
             return value
         return json.dumps(items, default=str)
     return json.dumps(value, default=str) if isinstance(value, dict) else str(value)

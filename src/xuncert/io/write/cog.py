@@ -1,14 +1,27 @@
 """One Cloud-Optimised GeoTIFF, made from an array on disk a strip at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xuncert.blocks.pieces import Array
+from xuncert.blocks import thread_count
+from xuncert.blocks.pieces import PIECE_VALUES, Array
 from xuncert.io.write.place import Raster
 from xuncert.io.write.slabs import Slab
+from xuncert.io.write.targets import require_room
+
+MAX_BANDS = 65535
+IN_MEMORY = 48 << 20
+"""Bytes up to which a file is put together in memory."""
+
+_CACHE = 64 << 20
+_ONE_LARGE_FILE = threading.Lock()  # GDAL's cache, and so its limit, belongs to the process
+_GDAL = {"COG_TMP_COMPRESSION": "NONE", "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 
 
 class Band(NamedTuple):
@@ -21,41 +34,125 @@ class Band(NamedTuple):
     tags: Mapping[str, str]
 
 
-def write_cog(path: Path, bands: Sequence[Band], grid: Raster, wkt: str | None) -> Array:
-    """Write the file, and return each band's least and greatest value."""
+class Cog(NamedTuple):
+    """All that a worker needs to write one file."""
+
+    path: Path
+    bands: Sequence[Band]
+    grid: Raster
+    wkt: str | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*{band.slab.dtype for band in self.bands})
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.bands) * len(self.grid.rows) * len(self.grid.columns) * self.dtype.itemsize
+
+
+def write_cog(cog: Cog) -> Array:
+    """Write the file, and return each band's finite extremes. Safe to run twice at once."""
+    from rasterio._err import CPLE_BaseError
+
+    with tempfile.TemporaryDirectory(dir=cog.path.parent) as folder:
+        draft = Path(folder, "draft.tif")
+        try:
+            extremes = (_in_memory if cog.nbytes <= IN_MEMORY else _on_disk)(cog, draft)
+        except CPLE_BaseError as error:
+            raise OSError(str(error)) from None
+        draft.replace(cog.path)
+    return extremes
+
+
+def _in_memory(cog: Cog, draft: Path) -> Array:
     import rasterio
     import rasterio.shutil
 
-    dtype = np.result_type(*(band.slab.dtype for band in bands))
-    transform = rasterio.Affine(grid.width, 0, grid.west, 0, -grid.height, grid.north)
-    ranges = np.full((len(bands), 2), np.nan)
-    with rasterio.open(
-        "",
-        "w+",
-        "MEM",
-        len(grid.columns),
-        len(grid.rows),
-        len(bands),
-        wkt,
-        transform,
-        dtype,
-        np.nan,
-    ) as source:
-        for index, band in enumerate(bands):
-            values = band.slab.mapped()[band.plane][grid.rows][:, grid.columns]
-            ranges[index] = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
-            source.write(values, index + 1)
-            source.set_band_description(index + 1, band.description)
-            source.set_band_unit(index + 1, band.units)
-            source.update_tags(index + 1, **band.tags)
-        rasterio.shutil.copy(
-            source,
-            path,
-            driver="COG",
-            compress="deflate",
-            level=1,
-            predictor="yes",
-            resampling="average",
-            bigtiff="if_safer",
-        )
-    return ranges
+    with rasterio.Env(**_GDAL), rasterio.MemoryFile() as file:
+        with rasterio.open("", "w+", "MEM", **_profile(cog)) as source:
+            extremes = _fill(source, cog)
+            rasterio.shutil.copy(source, file.name, **_options(cog))
+        draft.write_bytes(file.getbuffer())
+    return extremes
+
+
+def _on_disk(cog: Cog, draft: Path) -> Array:
+    import rasterio
+    import rasterio.shutil
+
+    plain = draft.with_name("plain.tif")
+    with _ONE_LARGE_FILE, rasterio.Env(**_GDAL, GDAL_CACHEMAX=_CACHE):
+        require_room(draft, 3 * cog.nbytes)  # the plain copy, its overviews, and the result
+        with rasterio.open(plain, "w", "GTiff", interleave="band", **_profile(cog)) as source:
+            extremes = _fill(source, cog)
+        if plain.stat().st_size < cog.nbytes:  # GDAL is silent on a failure as it closes
+            raise OSError("the disk did not take all of a raster")
+        rasterio.shutil.copy(plain, draft, num_threads=thread_count(), **_options(cog))
+    return extremes
+
+
+def _profile(cog: Cog) -> dict[str, Any]:
+    from rasterio import Affine
+
+    grid = cog.grid
+    return {
+        "width": len(grid.columns),
+        "height": len(grid.rows),
+        "count": len(cog.bands),
+        "crs": cog.wkt,
+        "transform": Affine(grid.width, 0, grid.west, 0, -grid.height, grid.north),
+        "dtype": cog.dtype,
+        "nodata": np.nan,
+    }
+
+
+def _options(cog: Cog) -> dict[str, Any]:
+    """Tiles that just cover the grid: padding costs as much to compress as half its size in data.
+
+    A tile holds every band, so many bands make it smaller.
+    """
+    longest = max(len(cog.grid.rows), len(cog.grid.columns))
+    tiles = math.ceil(longest / min(512, 2048 / math.sqrt(len(cog.bands))))
+    return {
+        "driver": "COG",
+        "blocksize": 16 * math.ceil(longest / tiles / 16),
+        "compress": "deflate",
+        "level": 1,
+        "predictor": "yes",
+        "resampling": "average",
+        "bigtiff": "if_safer",
+    }
+
+
+def _fill(target: Any, cog: Cog) -> Array:
+    rows, columns = cog.grid.rows, cog.grid.columns
+    height = max(1, PIECE_VALUES // len(columns))
+    extremes = []
+    for number, band in enumerate(cog.bands, 1):
+        low, high = math.inf, -math.inf
+        target.set_band_description(number, band.description)
+        target.set_band_unit(number, band.units)
+        target.update_tags(number, **band.tags)
+        for top in range(0, len(rows), height):
+            strip = _strip(band, rows[top : top + height], columns)
+            window = (top, top + len(strip)), (0, len(columns))
+            target.write(strip[None], [number], window=window)
+            least, greatest = _extremes(strip)
+            low, high = min(low, least), max(high, greatest)
+        extremes.append((low, high))
+    return np.array(extremes)
+
+
+def _strip(band: Band, rows: Array, columns: Array) -> Array:
+    strip: Array = band.slab.mapped()[band.plane][rows]
+    in_order = np.array_equal(columns, np.arange(strip.shape[1]))
+    return strip if in_order else strip.take(columns, axis=1)
+
+
+def _extremes(values: Array) -> tuple[float, float]:
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if not np.isfinite([low, high]).all():
+        finite = values[np.isfinite(values)]
+        low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+    return float(low), float(high)

@@ -1,24 +1,24 @@
 """What a GIS user gets: a styled COG for each map, and a layer tree that loads them all."""
 
 import warnings
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import dask
 import numpy as np
 import xarray as xr
+from dask.delayed import delayed
 
 from xuncert.blocks import Plan, is_lazy, on_threads, run, thread_count
 from xuncert.blocks.pieces import Array
-from xuncert.errors import OutputError
+from xuncert.errors import LimitError, OutputError
 from xuncert.io.write import qgis
 from xuncert.io.write.cf import as_dataset
-from xuncert.io.write.cog import Band, write_cog
-from xuncert.io.write.place import Place, Raster, grid_mappings, place_of, raster_of
+from xuncert.io.write.cog import MAX_BANDS, Band, Cog, write_cog
+from xuncert.io.write.place import Place, Raster, place_of, raster_of
 from xuncert.io.write.ramps import ramp_for
-from xuncert.io.write.sheets import Series, Sheet
+from xuncert.io.write.sheets import Series, Sheet, series_in
 from xuncert.io.write.slabs import Slab, stored, streamed
 from xuncert.io.write.tables import to_csv, to_geojson
 from xuncert.io.write.targets import (
@@ -92,65 +92,98 @@ def _at_sites(ds: xr.Dataset, place: Place | None) -> bool:
     return "site" in ds.dims if place is None else place.is_sites
 
 
+class _File(NamedTuple):
+    """A GeoTIFF to write. Its first bands are `sheet`'s, and `series` gives it its style."""
+
+    name: str
+    series: Series
+    sheet: Sheet
+    bands: list[Band]
+
+
 def _rasters(
     ds: xr.Dataset, place: Place, grid: Raster, folder: Path, one_file: str | None
 ) -> Plan[list[Path]]:
-    ds_ = ds.drop_vars(grid_mappings(ds))
-    all_series = [
-        Series(name, array, place)
-        for name, array in ds_.data_vars.items()
-        if {place.y, place.x} <= set(array.dims) and array.dtype.kind in "biuf" and array.size
-    ]
-    if not all_series:
-        raise OutputError(f"None of {list(ds.data_vars)} is a map of numbers on the grid.")
-    target = absolute(folder)
-    with scratch(target, target / (one_file or "")) as drafts:
-        slabs, writes = [], []
-        for index, series in enumerate(all_series):
-            dtype = np.result_type(series.array.dtype, np.float32)
-            slab = Slab(drafts / f"{index}.raw", 0, series.array.shape, dtype)
-            slab.path.touch()
-            writes.append(stored(streamed(series.array.variable).data, slab.put))
-            slabs.append(slab._replace(shape=(series.count, *slab.shape[-2:])))
+    """Chunks seldom match files, so one pass lays them out on disk and a second makes the COGs."""
+    target, lazy = absolute(folder), is_lazy(ds)
+    with scratch(target, folder / (one_file or "")) as drafts:
+        slabs = {s: _slab(s, drafts / f"{i}.raw") for i, s in enumerate(series_in(ds, place))}
+        files = _files(slabs) if one_file is None else [_joined(_files(slabs), one_file)]
+        refuse_inputs([target / file.name for file in files], ds)
+        require_room(drafts, sum(s.array.size * slab.dtype.itemsize for s, slab in slabs.items()))
+        writes = [stored(streamed(s.array.variable).data, slab.put) for s, slab in slabs.items()]
         if any(write is not None for write in writes):
             yield writes
-        files = {}
-        for series, slab in zip(all_series, slabs):
-            for sheet in series.sheets():
-                bands = [
-                    Band(slab, p.position, p.description, series.units, p.tags)
-                    for p in sheet.planes
-                ]
-                files.setdefault(one_file or f"{sheet.stem}.tif", (series, sheet, []))[2].extend(
-                    bands
-                )
-        refuse_inputs([target / name for name in files], ds)
-        wkt = place.crs and place.crs.to_wkt()
-        ranges = on_threads(
-            lambda n: write_cog(drafts / n, files[n][2], grid, wkt), list(files), thread_count()
-        )
-        layers, names = [], []
-        for series in all_series:
-            own = [r for r, f in zip(ranges, files.values()) if f[0] is series]
-            if not own:
-                continue
-            ramp = ramp_for(series.name)
-            both = np.concatenate(own)
-            limits = ramp.limits(
-                float(np.fmin.reduce(both, None)), float(np.fmax.reduce(both, None))
-            )
-            style = qgis.raster_style(ramp, limits, series.units, series.shown_band)
-            for name, (owner, sheet, _) in files.items():
-                if owner is series:
-                    layer = qgis.Layer(
-                        name, sheet.groups, sheet.title, style + qgis.shown_during(sheet.period)
-                    )
-                    layers.append(layer)
-                    names += [name, Path(name).stem + ".qml"]
-                    (drafts / names[-1]).write_text(qgis.qml(style), "utf-8")
-        if not one_file:
+        wkt = None if place.crs is None else place.crs.to_wkt()
+        cogs = [Cog(drafts / file.name, file.bands, grid, wkt) for file in files]
+        if lazy:
+            extremes = yield [delayed(partial(write_cog, cog), traverse=False)() for cog in cogs]
+        else:
+            extremes = on_threads(write_cog, cogs, thread_count())
+        layers = _styled(files, extremes, timed=one_file is None)
+        names = _write_styles(layers, drafts)
+        if one_file is None:
             (drafts / TREE).write_text(qgis.qlr(layers, place.crs), "utf-8")
             names.append(TREE)
+            (target / TREE).unlink(missing_ok=True)  # the old tree must not load a mix of two runs
         for name in names:
             publish(drafts / name, target / name)
     return [folder / name for name in names]
+
+
+def _slab(series: Series, path: Path) -> Slab:
+    path.touch()
+    return Slab(path, 0, series.array.shape, np.result_type(series.array.dtype, np.float32))
+
+
+def _files(slabs: dict[Series, Slab]) -> list[_File]:
+    files, uses = [], Counter[str]()
+    for series, slab in slabs.items():
+        planes = slab._replace(shape=(series.count, *slab.shape[-2:]))
+        for sheet in series.sheets():
+            uses[key := sheet.stem.casefold()] += 1  # `a b` and `A/b` are both written `a-b`
+            name = f"{sheet.stem}~{uses[key]}.tif" if uses[key] > 1 else f"{sheet.stem}.tif"
+            bands = [
+                Band(planes, plane.position, plane.description, series.units, plane.tags)
+                for plane in sheet.planes
+            ]
+            files.append(_File(name, series, sheet, bands))
+    return files
+
+
+def _joined(files: list[_File], name: str) -> _File:
+    bands = [band for file in files for band in file.bands]
+    if len(bands) > MAX_BANDS:
+        raise LimitError(
+            f"{len(bands):,} maps are past a GeoTIFF's limit of {MAX_BANDS:,} bands. "
+            "Select fewer, or give a folder to write a series."
+        )
+    return files[0]._replace(name=name, bands=bands)
+
+
+def _styled(files: list[_File], extremes: list[Array], timed: bool) -> list[qgis.Layer]:
+    """Each variable has one range, over all of its files."""
+    found: dict[Path, list[Array]] = defaultdict(list)
+    for file, rows in zip(files, extremes, strict=True):
+        for band, row in zip(file.bands, rows, strict=True):
+            found[band.slab.path].append(row)
+    styles = {}
+    for series, source in {file.series: file.bands[0].slab.path for file in files}.items():
+        lows, highs = np.transpose(found[source])
+        ramp = ramp_for(series.name)
+        limits = ramp.limits(float(lows.min()), float(highs.max()))
+        styles[series] = qgis.raster_style(ramp, limits, series.units, series.shown_band)
+    return [
+        qgis.Layer(name, sheet.groups, sheet.title, styles[series], sheet.period if timed else None)
+        for name, series, sheet, _ in files
+    ]
+
+
+def _write_styles(layers: list[qgis.Layer], folder: Path) -> list[str]:
+    """Returns the names of the layers' files, each followed by that of its style."""
+    names = []
+    for layer in layers:
+        style = (folder / layer.file).with_suffix(".qml")
+        style.write_text(qgis.qml(layer), "utf-8")
+        names += [layer.file, style.name]
+    return names

@@ -1,23 +1,20 @@
 """Where an object lies on Earth: its horizontal axes, its CRS, and its grid as a raster."""
 
-import functools
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xuncert.cube.crs import parsed_crs
 from xuncert.cube.grid import MapAxis, is_geographic, map_axis
-from xuncert.errors import OutputError
+from xuncert.cube.intake.names import AXIS_NAMES, LONGITUDES, plain
+from xuncert.errors import OptionError, OutputError
 from xuncert.stats.jit import Array
 
 if TYPE_CHECKING:
     import pyproj
 
-_NAMES = {
-    "x": ("x", "longitude", "lon", "projection_x_coordinate", "grid_longitude", "rlon", "easting"),
-    "y": ("y", "latitude", "lat", "projection_y_coordinate", "grid_latitude", "rlat", "northing"),
-}
 _CRS_ATTRS = {"crs_wkt", "spatial_ref", "grid_mapping_name"}
 _KILOMETRES = {"km", "kilometer", "kilometers", "kilometre", "kilometres"}
 _INSTEAD = "Write it with to_netcdf(), which keeps its coordinates, or regrid it first."
@@ -86,11 +83,13 @@ def place_of(ds: xr.Dataset) -> Place | None:
         return None
     axes = xr.Dataset(coords={"x": _named(ds, x, "x"), "y": _named(ds, y, "y")})
     crs = crs_of(ds)
-    in_degrees = str(x).lower() in ("lon", "longitude") or is_geographic(axes)
+    in_degrees = plain(x) in LONGITUDES or is_geographic(axes)
     if crs is None and in_degrees and _within(axes["x"], 720) and _within(axes["y"], 90):
         crs = parsed_crs("EPSG:4326")
     if crs is not None and crs.is_geographic and not crs.is_derived:
         axes["x"].attrs["standard_name"] = "longitude"
+    elif crs is None:  # labelled as degrees, yet out of their range: nothing to unwrap
+        axes["x"].attrs = {}
     return Place(x, y, axes, crs)
 
 
@@ -108,18 +107,11 @@ def crs_of(ds: xr.Dataset) -> "pyproj.CRS | None":
         wkt = attrs.get("crs_wkt") or attrs.get("spatial_ref")
         try:
             return parsed_crs(str(wkt)) if wkt else pyproj.CRS.from_cf(attrs)
-        except (pyproj.exceptions.CRSError, KeyError) as error:
+        except (pyproj.exceptions.CRSError, KeyError, OptionError) as error:
             raise OutputError(
                 f"The CRS in {name!r} cannot be read ({error}). Set it with obj.rio.write_crs()."
             ) from error
     return None
-
-
-@functools.lru_cache(maxsize=16)
-def parsed_crs(text: str) -> "pyproj.CRS":
-    import pyproj
-
-    return pyproj.CRS(text)
 
 
 def raster_of(ds: xr.Dataset, place: Place | None) -> Raster:
@@ -146,7 +138,7 @@ def raster_of(ds: xr.Dataset, place: Place | None) -> Raster:
 
 
 def _regular_axis(place: Place, name: str) -> MapAxis:
-    if not place.axes.sizes[name] or not _within(place.axes[name], np.finfo(float).max):
+    if not place.axes.sizes[name] or not np.isfinite(place.axes[name].values).all():
         raise OutputError(f"The coordinate {name} is empty, or has missing values.")
     order, centres, wraps = map_axis(place.axes, name)
     if wraps:  # a global grid may hold both 0 and 360
@@ -174,7 +166,7 @@ def _cell_size(ds: xr.Dataset, x: MapAxis, y: MapAxis) -> tuple[float, float]:
     raise OutputError(f"The size of a single cell is unknown. {_INSTEAD}")
 
 
-def _coordinate(ds: xr.Dataset, axis: str) -> Hashable | None:
+def _coordinate(ds: xr.Dataset, axis: Literal["x", "y"]) -> Hashable | None:
     def rank(name: Hashable) -> tuple[Any, ...]:
         return name not in ds.dims, ds.variables[name].ndim != 1, name != axis
 
@@ -183,7 +175,7 @@ def _coordinate(ds: xr.Dataset, axis: str) -> Hashable | None:
         for name, variable in ds.coords.variables.items()
         if variable.dtype.kind in "iuf"
         and (
-            {str(name).lower(), str(variable.attrs.get("standard_name"))} & {*_NAMES[axis]}
+            {plain(name), str(variable.attrs.get("standard_name"))} & {*AXIS_NAMES[axis]}
             or variable.attrs.get("axis") == axis.upper()
         )
     ]
@@ -197,6 +189,4 @@ def _named(ds: xr.Dataset, name: Hashable, axis: str) -> xr.Variable:
 
 
 def _within(values: xr.DataArray, limit: float) -> bool:
-    return not (np.abs(values.values) > limit).any() and not (
-        values.ndim == 1 and values.dims[0] in ("x", "y") and np.isnan(values.values).any()
-    )
+    return not (np.abs(values.values) > limit).any()

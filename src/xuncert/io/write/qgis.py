@@ -17,12 +17,13 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Layer(NamedTuple):
-    """A file beside the `.qlr`, with its place in the tree and the XML of its style."""
+    """A file beside the `.qlr`, with its place in the tree, its style as XML, and its dates."""
 
     file: str
     groups: tuple[str, ...]
     title: str
     style: str
+    period: Period | None
 
 
 def raster_style(ramp: Ramp, limits: tuple[float, float], units: str, band: int) -> str:
@@ -58,7 +59,7 @@ def raster_style(ramp: Ramp, limits: tuple[float, float], units: str, band: int)
     return _tag("pipe", renderer)
 
 
-def shown_during(period: Period | None) -> str:
+def _shown_during(period: Period | None) -> str:
     """The part of a raster's style that ties it to the time slider."""
     if period is None:
         return ""
@@ -68,8 +69,8 @@ def shown_during(period: Period | None) -> str:
     return _tag("temporal", span, enabled=1, mode=0, fetchMode=0)
 
 
-def qml(style: str) -> str:
-    return f"<!DOCTYPE qgis>\n{_tag('qgis', style, version='3.22.0')}\n"
+def qml(layer: Layer) -> str:
+    return f"<!DOCTYPE qgis>\n{_tag('qgis', layer.style, version='3.22.0')}\n"
 
 
 def qlr(layers: list[Layer], crs: "pyproj.CRS | None") -> str:
@@ -84,6 +85,7 @@ def qlr(layers: list[Layer], crs: "pyproj.CRS | None") -> str:
             _tag("srs", srs),
             _tag("provider", "gdal"),
             layer.style,
+            _shown_during(layer.period),
             type="raster",
         )
         for layer in layers
@@ -98,7 +100,7 @@ def _branches(layers: list[Layer], depth: int) -> Iterable[str]:
         key = (layer.groups[depth], "") if depth < len(layer.groups) else (layer.title, layer.file)
         members.setdefault(key, []).append(layer)
     for index, ((name, file), inner) in enumerate(members.items()):
-        on_slider = bool(file and depth and "<temporal" in inner[0].style)
+        on_slider = bool(file and depth and inner[0].period)
         state = "Qt::Checked" if index == 0 or on_slider else "Qt::Unchecked"
         common = {"name": name, "checked": state, "expanded": int(index == 0)}
         if file:

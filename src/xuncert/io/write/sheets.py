@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xuncert.errors import LimitError
+from xuncert.errors import LimitError, OutputError
 from xuncert.io.write import labels
 from xuncert.io.write.place import Place
 
@@ -18,6 +18,7 @@ MAX_MAPS = 1_000_000
 Period = tuple[np.datetime64, np.datetime64]
 _LEADING = ("threshold", "init")
 _NAMED_SCALARS = ("threshold", "quantile")
+_OF_AN_EVENT = ("exceedance", "extrapolated", "probability", "probability_raw", "event")
 
 
 class Plane(NamedTuple):
@@ -123,14 +124,13 @@ class Series:
         return [converted[i] for i in positions.set_dims(sizes).values.flat]
 
     def _periods(self) -> list[Period | None]:
-        """Each map lasts from its valid time for the shortest gap that follows, or precedes."""
-        dated = [n for n in self._tagged() if n == "valid_time"] or [
-            n for n in self.dims if n != "init" and self.array[n].dtype.kind in "MO"
-        ]
-        if not dated or dated[0] not in self.array.coords:
+        """A map lasts from its valid time to the next step's; the last, as long as the one before."""
+        dated = [name for name in ("valid_time", "time", "step") if name in self._tagged()]
+        if not dated or (dated[0] == "step" and not self._steps_are_dates()):
             return [None] * self.count
         moments = self._per_plane(dated[0], labels.moment_of)
-        along = self.array.sizes.get("step", 0) * self.array.sizes.get("quantile", 1) or self.count
+        steps, levels = self.array.sizes.get("step", 1), self.array.sizes.get("quantile", 1)
+        along = steps * levels if steps > 1 else self.count
         periods: list[Period | None] = []
         for first in range(0, self.count, along):
             run = moments[first : first + along]
@@ -139,3 +139,24 @@ class Series:
             ends = dict(zip(starts, np.append(starts[1:], starts[-1:] + last), strict=True))
             periods += [None if m is None else (m, ends[m]) for m in run]
         return periods
+
+    def _steps_are_dates(self) -> bool:
+        steps = self.array["step"]
+        if steps.dtype.kind in "iuf":
+            return "units" not in steps.attrs and bool(((steps > 1800) & (steps < 2400)).all())
+        return True
+
+
+def series_in(ds: xr.Dataset, place: Place) -> list[Series]:
+    """The variables that are maps of numbers. Others, such as those along `site`, are left out."""
+    maps = {
+        name: array
+        for name, array in ds.data_vars.items()
+        if {place.y, place.x} <= set(array.dims) and array.dtype.kind in "biuf" and array.size
+    }
+    if not maps:
+        raise OutputError(f"None of {list(ds.data_vars)} is a map of numbers on the grid.")
+    if "threshold" not in ds.dims and maps.keys() & set(_OF_AN_EVENT):
+        for name in maps.keys() - set(_OF_AN_EVENT):  # a scalar coordinate labels every variable
+            maps[name] = maps[name].drop_vars("threshold", errors="ignore")
+    return [Series(name, array, place) for name, array in maps.items()]

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.crs import parsed_crs
 from xuncert.errors import OutputError
 from xuncert.io.write.cf import as_dataset
 from xuncert.io.write.labels import level_name
-from xuncert.io.write.place import grid_mappings, parsed_crs, place_of
+from xuncert.io.write.place import grid_mappings, place_of
 from xuncert.io.write.targets import Labelled, StrPath, staged
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")

@@ -36,7 +36,7 @@ def staged(path: StrPath, source: Labelled | None = None) -> Iterator[Path]:
     """
     final = absolute(path)
     refuse_inputs([final], source)
-    with scratch(final.parent, final) as folder:
+    with scratch(final.parent, Path(path)) as folder:
         draft = folder / "draft"
         yield draft
         if draft.is_dir() and final.is_dir():  # a rename cannot replace a folder
@@ -52,7 +52,8 @@ def scratch(folder: Path, output: Path) -> Iterator[Path]:
         drafts.mkdir(parents=True)
         yield drafts
     except OSError as error:
-        if error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(folder):
+        failed = Path(os.fsdecode(error.filename or folder))
+        if not (failed.is_relative_to(folder) or folder.is_relative_to(failed)):
             raise  # a lazy input has failed, not the output
         raise OutputError(
             f"Cannot write {output}: {error.strerror or error}. "
@@ -100,6 +101,7 @@ def refuse_inputs(paths: Iterable[Path], source: Labelled | None) -> None:
 def _inputs_of(obj: Labelled) -> set[Path]:
     variables = obj.variables if isinstance(obj, xr.Dataset) else {None: obj.variable}
     names = {part.encoding.get("source") for part in (obj, *variables.values())}
+    names |= {*obj.encoding.get("sources", ())}
     finder = _PathFinder()
     finder.dump([v._data for v in variables.values() if v.chunks is None and not v._in_memory])
     graph: Any = obj.__dask_graph__()
