@@ -27,6 +27,7 @@ from xuncert.jobs.evidence import ERROR_MAPS, evidence_in, scores_table
 from xuncert.jobs.fit import fit_options, fitted, open_calibration, open_for
 from xuncert.jobs.hotspots import exposure_for, write_hotspots
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.report import report_calibration
 from xuncert.jobs.sources import loaded_if_small, summary_of
 from xuncert.jobs.specs.calibration import CalibrateJob
 from xuncert.jobs.summary import add_calibration
@@ -69,6 +70,7 @@ def run(job: CalibrateJob, work: Workspace) -> Outcome:
             work.stage("maps", lambda: write.write_layers(maps, work.folder))
             write_hotspots(maps, exposure, job, work)
             outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
+            report_calibration(job, work, outcome, calibration, maps)
     return outcome
 
 

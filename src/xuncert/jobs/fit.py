@@ -22,6 +22,7 @@ from xuncert.io.read import input_files
 from xuncert.io.write import to_netcdf
 from xuncert.jobs.evidence import with_evidence
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.report import report_calibration
 from xuncert.jobs.sources import fits_in_memory, loaded_if_small, open_source, summary_of
 from xuncert.jobs.specs.base import Source
 from xuncert.jobs.specs.calibration import FitJob, FitSettings
@@ -50,6 +51,7 @@ def run(job: FitJob, work: Workspace) -> Outcome:
     outcome = Outcome({"History": summary_of(job.history, history)})
     with open_calibration(path) as calibration:
         add_calibration(outcome, calibration)
+        report_calibration(job, work, outcome, calibration)
     return outcome
 
 

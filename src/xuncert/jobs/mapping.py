@@ -17,6 +17,7 @@ from xuncert.io.covariates import is_table, only_layer, open_covariates, opened
 from xuncert.io.read.tables import read_table
 from xuncert.io.write.tables import rows_of
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.report import report_runs
 from xuncert.jobs.specs.mapping import MapJob
 from xuncert.jobs.summary import figure
 from xuncert.jobs.workspace import Workspace
@@ -51,6 +52,7 @@ def run(job: MapJob, work: Workspace) -> Outcome:
             maps = _maps(result, study)
             work.stage("maps", lambda: write.write_layers(maps, work.folder))
             outcome.notes += write.layer_notes(maps)
+        report_runs(job, work, outcome, result)
     if table is not None and crs_of(study.samples.sites) is None:
         outcome.notes.append("For points.geojson, the points need coordinates and a CRS (--crs).")
     return outcome

@@ -16,6 +16,7 @@ from xuncert.io.write import to_csv
 from xuncert.jobs.evidence import scores_table
 from xuncert.jobs.fit import open_for
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.report import report_comparison
 from xuncert.jobs.sources import loaded_if_small, summary_of
 from xuncert.jobs.specs.base import Source
 from xuncert.jobs.specs.verification import VerifyJob
@@ -48,6 +49,7 @@ def run(job: VerifyJob, work: Workspace) -> Outcome:
     )
     if (pooled["evaluation"] == HELD_OUT_IN_SPACE).any():
         outcome.notes.append(ONE_INIT)
+    report_comparison(job, work, outcome, models, tables)
     return outcome
 
 

@@ -1,4 +1,4 @@
-"""Maps and diagnostics. Each function is also a method of `obj.uncert.plot`.
+"""Maps, diagnostics and the report. Each function is also a method of `obj.uncert.plot`.
 
 They take `ax=`, never call `show`, and never touch the network. A map returns its figure, and a
 diagnostic its axes. A diagnostic takes one forecast, or a dict of several by name.
@@ -19,6 +19,7 @@ from xuncert.plot.maps import (
     side_by_side,
     width,
 )
+from xuncert.plot.reporting import report
 from xuncert.plot.scores import by_step, coverage_sharpness
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "pit",
     "precision_recall",
     "reliability",
+    "report",
     "residual_sd",
     "roc",
     "score",

@@ -7,12 +7,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from xuncert.blocks import Plan, computed
 from xuncert.stats.jit import Array
 
 _CELLS_AT_ONCE = 2048
 
 
-def block_means(maps: xr.Variable, rows: Array, columns: Array) -> Array:
+def block_means(maps: xr.Variable, rows: Array, columns: Array) -> Plan[Array]:
     """The mean of the finite values in each block, over the last two dims.
 
     Args:
@@ -30,10 +31,11 @@ def block_means(maps: xr.Variable, rows: Array, columns: Array) -> Array:
         runs[axis] = [part[_starts(part)] for part in per_chunk]
         labels += [da.from_array(each, (data.chunks[axis],)), (axis,)]
     sizes = {axis: tuple(map(len, each)) for axis, each in runs.items()}
-    parts = da.blockwise(
+    lazy = da.blockwise(
         _sums, (*index, "pair"), data, index, *labels,
         new_axes={"pair": 2}, adjust_chunks=sizes, meta=np.empty((0,) * (maps.ndim + 1)),
-    ).compute()  # fmt: skip
+    )  # fmt: skip
+    parts = yield from computed(lazy)
     for axis, each in runs.items():
         order = np.argsort(block := np.concatenate(each), kind="stable")
         parts = np.add.reduceat(parts.take(order, axis), _starts(block[order]), axis)

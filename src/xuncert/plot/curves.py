@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from xuncert import verification
 from xuncert.errors import InputError
@@ -108,6 +109,7 @@ def _of_probabilities(lines: dict[str, xr.Dataset], ax: Axes | None) -> Axes:
     most = max(int(line["n_cases"].values.max(initial=1)) for line in lines.values())
     top = int(np.ceil(np.log10(most + 1)))
     counts.set(ylim=(0.6, 2 * 10**top), facecolor="0.95", yticks=[1, 10**top])
+    counts.yaxis.set_major_formatter(EngFormatter(sep=""))
     counts.minorticks_off()
     counts.set_ylabel("cases")
     counts.tick_params(bottom=False, labelbottom=False)

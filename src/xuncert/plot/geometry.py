@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
+from xuncert.blocks import Plan, computed
 from xuncert.cube.areas import cell_edges
 from xuncert.cube.grid import map_axis
 from xuncert.errors import InputError
@@ -49,15 +50,16 @@ class Geometry:
             return "means of {} by {} cells".format(*self.strides)
         return f"one in {math.prod(self.strides)} {'sites' if self.kind == 'sites' else 'cells'}"
 
-    def values(self, array: xr.DataArray) -> xr.DataArray:
+    def values(self, array: xr.DataArray) -> Plan[xr.DataArray]:
         """`array` in memory, with the map's dims last and matching `x` and `y`."""
         maps = array.variable.transpose(..., *self.dims)
         if self.kind != "grid":
-            data = maps[..., *(slice(None, None, n) for n in self.strides)].values
+            thinned = maps[..., *(slice(None, None, n) for n in self.strides)]
+            data = (yield from computed(thinned)).values
         elif max(self.strides) > 1:
-            data = block_means(maps, *map(np.floor_divide, self.ranks, self.strides))
+            data = yield from block_means(maps, *map(np.floor_divide, self.ranks, self.strides))
         else:
-            data = maps.values[..., *np.ix_(*map(np.argsort, self.ranks))]
+            data = (yield from computed(maps)).values[..., *np.ix_(*map(np.argsort, self.ranks))]
         coords = {n: c for n, c in array.coords.variables.items() if not {*c.dims} & {*self.dims}}
         data = np.where(np.isfinite(data), data, np.nan)
         return xr.DataArray(data, coords, maps.dims, array.name, array.attrs)

@@ -133,10 +133,12 @@ def monte_carlo(
 ) -> Figure:
     """Maps from `monte_carlo`, with the sample points, and hatching where it is not applicable."""
     style, select = styled(options)
-    drawing = draw(by_name(result, variable), style, select)
+    drawing = draw(
+        by_name(result.drop_vars("evaluation", errors="ignore"), variable), style, select
+    )
     frame, legend = drawing.frame, {}
     if "applicable" in result and {*frame.geometry.dims} == {*result["applicable"].dims}:
-        outside = frame.geometry.values(result["applicable"]).values < 0.5
+        outside = blocks.run(frame.geometry.values(result["applicable"])).values < 0.5
         for ax, shown in drawing.panels if outside.any() else ():
             marked = outside & shown.notnull().values
             legend["outside the area of applicability"] = overlays.add_hatching(ax, frame, marked)

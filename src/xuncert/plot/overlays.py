@@ -16,7 +16,12 @@ from xuncert.plot.frame import Frame
 from xuncert.plot.geometry import MOST_SITES
 from xuncert.stats.jit import Array
 
-_HATCH: dict[str, Any] = {"hatch": "//////", "fill": False, "linewidth": 0, "edgecolor": "0.1"}
+_HATCH: dict[str, Any] = {
+    "hatch": "//////",
+    "facecolor": (1, 1, 1, 0.35),
+    "linewidth": 0,
+    "edgecolor": "0.1",
+}
 _OUTLINE: dict[str, Any] = {"color": "black", "linewidth": 0.9}
 _NUMBERED = 5
 

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from xuncert.blocks import run, together
 from xuncert.cube.evaluation import RAW
 from xuncert.plot.frame import Frame
 from xuncert.plot.geometry import Geometry, geometry_of
@@ -49,7 +50,7 @@ def styled(options: dict[str, Any]) -> tuple[Style, dict[str, Any]]:
 def draw(arrays: Sequence[xr.DataArray], style: Style, select: Mapping[str, Any]) -> Drawing:
     """A panel for each entry of the dims that `select` leaves, and a scale for each array."""
     geometry = geometry_of(arrays[0])
-    variables = [geometry.values(array) for array in facets_of(arrays, geometry.dims, select)]
+    variables = run(together(*map(geometry.values, facets_of(arrays, geometry.dims, select))))
     frame = Frame(geometry, style.coastlines)
     shapes = [variable.shape[: -len(geometry.dims)] for variable in variables]
     layout = arranged(frame, shapes) if style.ax is None else given(style.ax, shapes)
@@ -62,6 +63,7 @@ def draw(arrays: Sequence[xr.DataArray], style: Style, select: Mapping[str, Any]
             frame.dress(ax, *layout.labelled_sides(ax))
             title = [caption(shown, dim, len(shape) == 1) for dim in variable.dims[: len(shape)]]
             title += [] if on_figure else _context(variable, geometry)
+            title = title or [str(variable.name)] * (len(variables) > 1)
             ax.set_title(plain(", ".join(title), int(12 * layout.width)), size="medium", y=1, pad=4)
             panels.append(Panel(ax, shown))
         scale.add_bar(group, layout.bars_below, layout.bar_length(group))

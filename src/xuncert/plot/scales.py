@@ -14,6 +14,7 @@ from matplotlib.colors import (
     Normalize,
     TwoSlopeNorm,
 )
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from xuncert.io.write.ramps import SIGNED, ramp_for
 from xuncert.plot.labels import label_of, plain
@@ -51,10 +52,10 @@ class Scale:
             self.colours = ScalarMappable(norm, cmap)
 
     def add_bar(self, axes: Sequence[Axes], below: bool, length: float) -> None:
-        """Beside or below the axes, which span `length` inches. Arrows mark what is off the scale."""
+        """By the axes, which span `length` inches. Arrows mark that values are off the scale."""
         norm = self.colours.norm
         under, over = self._range[0] < norm.vmin, self._range[1] > norm.vmax
-        drawn = min(length, 4.0)
+        drawn = min(length * (0.88 if below else 1), 4.0)
         bar = axes[0].figure.colorbar(
             self.colours,
             ax=axes,
@@ -71,7 +72,8 @@ class Scale:
         elif isinstance(norm, TwoSlopeNorm):
             bar.ax.set(**{"xscale" if below else "yscale": "linear"})
         else:
-            bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
+            bar.locator = MaxNLocator(4 if below and drawn < 3 else 6, steps=[1, 2, 2.5, 5, 10])
+            bar.formatter = ScalarFormatter(useOffset=False)
 
 
 def _bulk(values: np.ndarray) -> tuple[float, float]:

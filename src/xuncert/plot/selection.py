@@ -78,6 +78,7 @@ def facets_of(
         )
         if "quantile" in array.dims and "quantile" not in select:
             array = array.isel(quantile=int(np.abs(levels_of(array) - 0.5).argmin()))
+        array = array.squeeze([d for d, n in array.sizes.items() if n == 1 and d not in space])
         facets = {dim: size for dim, size in array.sizes.items() if dim not in space}
         if math.prod(facets.values()) > MOST_PANELS:
             raise LimitError(

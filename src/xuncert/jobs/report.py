@@ -1,0 +1,145 @@
+"""The last stage of every job: `report.html`, from what the job has saved and has to say.
+
+Only `verify` reads its input again for it. matplotlib is loaded within the stage, so a resumed
+run that keeps its report does not pay for that.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from xuncert import blocks
+from xuncert.jobs.evidence import evidence_in
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.specs.base import Job
+from xuncert.jobs.specs.verification import VerifyJob
+from xuncert.jobs.summary import ONE_INIT
+from xuncert.jobs.workspace import Workspace
+from xuncert.verification.shared_cases import as_events, on_shared_cases
+
+if TYPE_CHECKING:
+    from xuncert.plot.reporting.findings import Findings
+    from xuncert.plot.reporting.page import Page
+
+_MEANS = ["coverage", "sharpness", "pinball", "crps", "interval_score", "wis", "mae", "bias"]
+
+
+def report_calibration(
+    job: Job,
+    work: Workspace,
+    outcome: Outcome,
+    calibration: xr.Dataset,
+    maps: xr.Dataset | None = None,
+) -> None:
+    """`maps` are those of the calibrated forecast, if the job has one."""
+    _stage(job, work, outcome, partial(_of_calibration, calibration, maps))
+
+
+def report_comparison(
+    job: VerifyJob,
+    work: Workspace,
+    outcome: Outcome,
+    models: Mapping[str, xr.Dataset],
+    tables: Mapping[str, Sequence[xr.Dataset]],
+) -> None:
+    """Each of `tables` is a pooled comparison of `models`, and that by step."""
+    _stage(job, work, outcome, partial(_of_comparison, job, models, list(tables.values())))
+
+
+def report_runs(job: Job, work: Workspace, outcome: Outcome, result: xr.Dataset) -> None:
+    _stage(job, work, outcome, partial(_of_runs, result))
+
+
+def _stage(job: Job, work: Workspace, outcome: Outcome, make: Callable[[], "Page"]) -> None:
+    path = work.path("report.html")
+    if path in work.files:  # the job has one output, which its user named
+        path = path.with_suffix(".report.html" if path.suffix.lower() == ".html" else ".html")
+
+    def write() -> list[Path]:
+        page = make()
+        page.title = job.description or page.title
+        page.facts, page.tables = outcome.facts, outcome.tables
+        page.notes = [note for note in outcome.notes if note != ONE_INIT]  # the verdict says so
+        return page.write(path)
+
+    work.stage("report", write)
+
+
+def _of_calibration(calibration: xr.Dataset, maps: xr.Dataset | None) -> "Page":
+    from xuncert.plot.reporting import Page, Verdict, pictures, verdict_on
+
+    findings = _stored_findings(calibration)
+    if findings:
+        verdict = verdict_on([each.pooled for each in findings])
+    else:
+        verdict = Verdict(
+            "There are no held-out scores, so nothing here shows that calibration helped."
+        )
+    sections = {
+        "The calibrated forecast": () if maps is None else pictures.of_forecast(maps),
+        "Where the forecast errs": pictures.of_history(
+            calibration, calibration.attrs["n_inits"] > 1
+        ),
+    }
+    return Page("Calibration report", verdict, findings, sections)
+
+
+def _stored_findings(calibration: xr.Dataset) -> list["Findings"]:
+    from xuncert.plot.reporting import Findings
+
+    found, findings = evidence_in(calibration), []
+    if found.scores is not None and found.reliability is not None:
+        pooled = _pooled(found.scores, found.reliability)
+        findings.append(Findings(pooled, found.scores, found.reliability, found.pit))
+    if found.event_pooled is not None:
+        below = calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
+        events = Findings(
+            found.event_pooled, found.event_scores or found.scores, found.event_reliability
+        )
+        findings += events.per_threshold(below)
+    return findings
+
+
+def _pooled(by_step: xr.Dataset, reliability: xr.Dataset) -> xr.Dataset:
+    """The scores that are means over cases, and the band of the coverage where it is stored."""
+    pooled = by_step[_MEANS].weighted(by_step["n_cases"]).mean("step", keep_attrs=True)
+    pooled["n_cases"] = by_step["n_cases"].sum("step", keep_attrs=True)
+    low, high = by_step["coverage"].attrs["interval"]
+    matches = np.isclose(reliability.get("nominal", []), high - low) & np.isclose(low + high, 1)
+    for index in np.flatnonzero(matches):
+        pooled.update(reliability[["coverage_low", "coverage_high"]].isel(nominal=index, drop=True))
+    return pooled
+
+
+def _of_comparison(
+    job: VerifyJob, models: Mapping[str, xr.Dataset], tables: list[Sequence[xr.Dataset]]
+) -> "Page":
+    from xuncert.plot.reporting import Findings, Page, diagrams_plan, folds_for, verdict_on
+
+    has_quantiles = any("forecast" in ds for ds in models.values())
+    sets = []
+    for pooled, _ in tables:
+        threshold = (
+            pooled["threshold"].values.tolist() if has_quantiles and "brier" in pooled else None
+        )
+        sets.append(
+            on_shared_cases(as_events(models, threshold, job.below and threshold is not None))
+        )
+    folds = folds_for(sets[0])
+    diagrams = blocks.run(blocks.together(*(diagrams_plan(s, folds, job.confidence) for s in sets)))
+    findings = [
+        each
+        for scores, more in zip(tables, diagrams, strict=True)
+        for each in Findings(*scores, *more).per_threshold(job.below)
+    ]
+    return Page("Verification report", verdict_on([each.pooled for each in findings]), findings)
+
+
+def _of_runs(result: xr.Dataset) -> "Page":
+    from xuncert.plot.reporting import page_of_runs
+
+    return page_of_runs(result)

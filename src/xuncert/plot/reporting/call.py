@@ -1,0 +1,153 @@
+"""`xuncert.report`: the page for forecasts, or for Monte-Carlo maps, that are open in Python."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from xuncert import blocks
+from xuncert.cube.evaluation import IN_SAMPLE
+from xuncert.cube.model import as_forecast
+from xuncert.io.write.targets import refuse_inputs
+from xuncert.plot.labels import with_units
+from xuncert.plot.reporting import pictures
+from xuncert.plot.reporting.findings import Findings, diagrams_plan, folds_for
+from xuncert.plot.reporting.page import Page
+from xuncert.plot.reporting.runs import page_of_runs
+from xuncert.plot.reporting.verdict import Verdict, verdict_on
+from xuncert.plot.selection import few_steps, needed
+from xuncert.plot.series import Forecasts, named
+from xuncert.products import exceedance
+from xuncert.products.labels import subject_of
+from xuncert.verification.comparison import comparison_plan
+from xuncert.verification.shared_cases import as_events, on_shared_cases
+
+Thresholds = float | Sequence[float] | None
+
+
+def report(
+    forecasts: Forecasts,
+    path: str | os.PathLike[str] = "report.html",
+    threshold: Thresholds = None,
+    below: bool = False,
+    interval: Sequence[float] | None = None,
+    title: str | None = None,
+) -> Path:
+    """Write one self-contained HTML page, and return its path. In-sample cases are not scored.
+
+    Args:
+        forecasts: A forecast; a dict of several, of which the first is the reference and the last
+            is mapped; one that was calibrated with `keep_original=True`; or Monte-Carlo maps.
+        path: Where to.
+        threshold: Also judge and map the probability of passing this, or each of these.
+        below: The event is a value below the threshold.
+        interval: As for `scores`.
+        title: Of the page.
+    """
+    given, path = named(forecasts), Path(path)
+    last = list(given.values())[-1]
+    if is_monte_carlo := isinstance(last, xr.Dataset) and "error_sd" in last:
+        given = {"": last}
+    else:
+        given = {name or "forecast": as_forecast(each) for name, each in given.items()}
+    for each in given.values():
+        refuse_inputs([path], each)
+    if is_monte_carlo:
+        if threshold is not None:
+            last = last.assign(exceedance=exceedance(last[["forecast"]], threshold, below))
+        page = page_of_runs(last)
+    else:
+        page = _page_of_forecasts(given, threshold, below, interval)
+    page.title = title or page.title
+    return page.write(path)[0]
+
+
+def _page_of_forecasts(
+    given: dict[str, xr.Dataset],
+    threshold: Thresholds,
+    below: bool,
+    interval: Sequence[float] | None,
+) -> Page:
+    scored, notes = _not_in_sample(given)
+    findings = _findings(scored, threshold, below, interval)
+    if findings:
+        verdict = verdict_on([each.pooled for each in findings])
+    else:
+        verdict = Verdict("There are no held-out observations, so this forecast cannot be judged.")
+    if len(scored) < len(given) and findings:
+        verdict = Verdict(
+            "There is no evidence here that calibration helped.",
+            [f"For {' and '.join(scored)} alone: " + verdict.headline, *verdict.sentences],
+        )
+    name, shown = list(given.items())[-1]
+    shown = needed(few_steps(shown, 3), {})
+    if threshold is not None and "forecast" in shown:
+        shown = shown.assign(exceedance=exceedance(shown, threshold, below))
+    facts = {label: _description(ds) for label, ds in given.items()}
+    if findings:
+        attrs = findings[0].pooled.attrs
+        facts["Bands"] = (
+            f"{attrs['confidence']:.0%} confidence, from leaving out {attrs['resampled']}"
+        )
+    maps = {f"Maps: {name}" if len(given) > 1 else "Maps": pictures.of_forecast(shown)}
+    title = str(shown.attrs.get("title", "Forecast report"))
+    return Page(title, verdict, findings, maps, facts=facts, notes=notes)
+
+
+def _not_in_sample(given: Mapping[str, xr.Dataset]) -> tuple[dict[str, xr.Dataset], list[str]]:
+    scored, notes = {}, []
+    for name, ds in given.items():
+        seen = np.ravel(ds.coords.get("evaluation", "")) == IN_SAMPLE
+        if not seen.all():
+            scored[name] = ds.isel(init=~seen) if seen.any() else ds
+        if seen.any():
+            notes.append(
+                f"{name!r} is not scored on the {seen.sum()} init(s) that its calibration saw, "
+                "since that would flatter it. cross_validate() gives held-out cases."
+            )
+    return scored, notes
+
+
+def _findings(
+    models: Mapping[str, xr.Dataset],
+    threshold: Thresholds,
+    below: bool,
+    interval: Sequence[float] | None,
+) -> list[Findings]:
+    """Those of quantiles, then of each event, all from one pass after that for the folds."""
+    outcomes = [ds[name] for ds in models.values() for name in ("observed", "event") if name in ds]
+    if not any(outcome.notnull().any() for outcome in outcomes):
+        return []
+    kinds = {"forecast" in ds for ds in models.values()}
+    sets = [as_events(models, None, False)] if len(kinds) == 1 or threshold is None else []
+    sets += [as_events(models, threshold, below)] if True in kinds and threshold is not None else []
+    sets = [on_shared_cases(each) for each in sets]
+    folds = folds_for(sets[0])
+    plans = (
+        blocks.together(
+            *(
+                comparison_plan(shared, by, None if k else interval, folds=folds)
+                for by in (None, "step")
+            ),
+            diagrams_plan(shared, folds),
+        )
+        for k, shared in enumerate(sets)
+    )
+    last = next(iter(sets[-1].values()))
+    below = last.get("probability", last).attrs.get("relation") == "<"
+    return [
+        each
+        for pooled, by_step, diagrams in blocks.run(blocks.together(*plans))
+        for each in Findings(pooled, by_step, *diagrams).per_threshold(below)
+    ]
+
+
+def _description(ds: xr.Dataset) -> str:
+    main = ds["forecast" if "forecast" in ds else "probability"]
+    text = f"{with_units(subject_of(main), main)}: " + ", ".join(
+        f"{d} {n:,}" for d, n in main.sizes.items()
+    )
+    method = main.attrs.get("calibration_method")
+    return f"{text}; calibrated by {method}" if method else text

@@ -1,0 +1,98 @@
+"""A report's parts, put together as HTML with no script and nothing to fetch."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+
+from xuncert import __version__
+from xuncert.io.write import write_text
+from xuncert.io.write.labels import title_of
+from xuncert.plot import canvas
+from xuncert.plot.labels import event_of, with_units
+from xuncert.plot.reporting.findings import Findings
+from xuncert.plot.reporting.pictures import Picture, of_findings
+from xuncert.plot.reporting.verdict import Verdict
+
+Rows = Sequence[Sequence[str]]
+_MAP_DPI = 130
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # the browser has fonts for any script, and text stays text
+    "svg.hashsalt": "xuncert",
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+}
+
+
+@dataclass
+class Page:
+    """All plain text.
+
+    Attributes:
+        findings: Each gets its figures, and a table of its scores.
+        maps: By the title of their section.
+        tables: By title: a row of headings, then the rows.
+        facts: How the result was made, by a short label.
+    """
+
+    title: str
+    verdict: Verdict
+    findings: Sequence[Findings] = ()
+    maps: Mapping[str, Iterable[Picture]] = field(default_factory=dict)
+    tables: Mapping[str, Rows] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    def write(self, path: Path) -> list[Path]:
+        sections: dict[str, list[Picture]] = {}
+        for each in self.findings:
+            title = f"Can the {'intervals' if 'coverage' in each.pooled else 'probabilities'} be trusted?"
+            sections.setdefault(title, []).extend(of_findings(each))
+        sections |= {title: list(pictures) for title, pictures in self.maps.items()}
+        source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+        template = jinja2.Template(source, autoescape=True, trim_blocks=True)
+        html = template.render(
+            page=self,
+            sections={title: list(map(_image, each)) for title, each in sections.items() if each},
+            scores=[_scores_table(each.pooled) for each in self.findings],
+            version=__version__,
+        )
+        return write_text(html, path)
+
+
+def _image(picture: Picture) -> dict[str, Any]:
+    """The same under any style of the user's."""
+    defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
+    with canvas.detached(), matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = picture.draw().figure.figure
+        # savefig would draw everything once more, just to lay it out.
+        paper, layout = FigureCanvasSVG(figure), figure.get_layout_engine()
+        figure.set(dpi=72, layout_engine="none")
+        assert layout is not None
+        layout.execute(figure)
+        figure.set_dpi(_MAP_DPI)
+        paper.print_svg(svg := io.BytesIO(), metadata={"Date": None})
+    width, height = np.round(96 * figure.get_size_inches()).astype(int)
+    data = base64.b64encode(svg.getvalue()).decode()
+    return {"data": data, "width": width, "height": height, "caption": picture.caption}
+
+
+def _scores_table(pooled: xr.Dataset) -> tuple[str, Rows]:
+    """A row per score, with its meaning and units."""
+    rows = [["score", *pooled["model"].values, "meaning"]]
+    for name, score in pooled.data_vars.items():
+        if not str(name).endswith(("_low", "_high")) and not str(name).startswith("skill_"):
+            form = ",.0f" if name == "n_cases" else ".4g"
+            cells = [format(value, form) if np.isfinite(value) else "-" for value in score.values]
+            rows.append([with_units(str(name), score), *cells, title_of(name, score)])
+    return ", ".join(filter(None, ["Over all cases", event_of({"": pooled})])), rows

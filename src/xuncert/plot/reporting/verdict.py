@@ -1,0 +1,168 @@
+"""What the scores come to, in plain words."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, TRANSFERRED, weakest
+from xuncert.io.write.labels import units_of
+from xuncert.plot.labels import per_cent, threshold_text
+
+Tone = Literal["good", "poor", "neutral"]
+_SLACK = 0.03
+"""Coverage this near to its target is called honest."""
+_LEAST_GAIN = 0.01
+_BASES = {
+    HELD_OUT_IN_TIME: "This is from held-out dates: each was calibrated by a fit that did not see it.",
+    HELD_OUT_IN_SPACE: (
+        "This is from held-out blocks on the map, all of one date. A hold-out in space is no "
+        "evidence about another date, whose errors will differ."
+    ),
+    TRANSFERRED: "This is from cases that the calibration was not fitted on.",
+}
+
+
+class Verdict(NamedTuple):
+    headline: str
+    sentences: Sequence[str] = ()
+    tone: Tone = "neutral"
+
+
+def verdict_on(scores: Sequence[xr.Dataset]) -> Verdict:
+    """From pooled scores along `model`: of quantiles, then of each event. The first leads."""
+    lead, *others = (
+        _of_intervals(each) if "coverage" in each else _of_event(each) for each in scores
+    )
+    sentences = [" ".join(lead.sentences), *(" ".join([v.headline, *v.sentences]) for v in others)]
+    sentences.append(_BASES.get(weakest(scores[0]["evaluation"].values), ""))
+    return lead._replace(sentences=list(filter(None, sentences)))
+
+
+def verdict_on_map(result: xr.Dataset) -> Verdict:
+    """For the result of `monte_carlo`."""
+    held, nominal = float(result["coverage"]), result["coverage"].attrs["nominal_coverage"]
+    judgement, tone = _honesty(held, nominal)
+    return Verdict(
+        f"The {per_cent(nominal)} intervals held {held:.0%} of the held-out samples{judgement}.",
+        [
+            f"The median prediction was off by {_amount(result['mae'])} on average, and the "
+            f"intervals were {_amount(result['sharpness'])} wide.",
+            f"This is from {int(result['n_cases']):,} samples, each predicted by runs that did not "
+            "see it. A hold-out in space is no evidence about another date, or about places "
+            "outside the area of applicability.",
+        ],
+        tone,
+    )
+
+
+def _of_intervals(scores: xr.Dataset) -> Verdict:
+    coverage, names = scores["coverage"].values, scores["model"].values
+    nominal = scores["coverage"].attrs["nominal_coverage"]
+    opening = f"The {per_cent(nominal)} intervals held {coverage[0]:.0%} of outcomes"
+    widths = [_amount(width) for width in scores["sharpness"]]
+    judgement, tone = _honesty(coverage[-1], nominal)
+    if len(names) == 1:
+        return Verdict(f"{opening}{judgement}.", [f"They were {widths[0]} wide on average."], tone)
+    if not _is_calibration(scores):
+        rest = (
+            f"{share:.0%} for {name}" for name, share in zip(names[1:], coverage[1:], strict=True)
+        )
+        return Verdict(f"{opening} for {names[0]}, {', '.join(rest)}.", [_best(scores, "pinball")])
+    helped, effect = _effect(scores, "pinball")
+    change = f"{opening}, and now hold {coverage[1]:.0%}{_band(scores, 'coverage', 1)}."
+    sentences = [f"Their mean width went from {widths[0]} to {widths[1]}."]
+    sentences += ["They still miss too often."] * bool(coverage[1] < nominal - _SLACK)
+    if not helped:
+        return Verdict(f"Calibration did not help: it {effect}.", [change, *sentences], "poor")
+    return Verdict(
+        change, [*sentences, f"Calibration {effect}."], tone if tone == "good" else "neutral"
+    )
+
+
+def _of_event(scores: xr.Dataset) -> Verdict:
+    rate, given = float(scores["event_rate"][0]), scores["mean_probability"].values
+    event = "The event"
+    if "threshold" in scores.coords:
+        side = "under" if scores["threshold"].attrs.get("relation") == "<" else "over"
+        event = f"A value {side} {threshold_text(scores['threshold'])}"
+    if rate in (0, 1):
+        how_often = "always" if rate else "never"
+        return Verdict(f"{event} {how_often} occurred, so its probabilities cannot be judged.")
+    opening = f"{event} occurred in {per_cent(rate)} of cases"
+    if _is_calibration(scores):
+        helped, effect = _effect(scores, "brier")
+        chance = f"{opening}; its mean probability was {per_cent(given[0])}, and is now {per_cent(given[1])}."
+        if not helped:
+            return Verdict(chance, [f"Calibration did not help here: it {effect}."], "poor")
+        return Verdict(chance, [f"Calibration {effect}."], "good")
+    if len(given) > 1:
+        return Verdict(f"{opening}.", [_best(scores, "brier")])
+    skill = scores["brier_skill"].item()
+    against = f"{abs(skill):.0%} {'lower' if skill > 0 else 'higher'}"
+    return Verdict(
+        f"{opening}, and was given {per_cent(given[0])} on average.",
+        [f"The Brier score is {against} than that of always giving the base rate."],
+    )
+
+
+def _is_calibration(scores: xr.Dataset) -> bool:
+    return list(scores["model"].values) == ["raw", "calibrated"]
+
+
+def _honesty(held: float, nominal: float) -> tuple[str, Tone]:
+    if abs(held - nominal) <= _SLACK:
+        return ", about as they should", "good"
+    return (
+        (", which is too few", "poor") if held < nominal else (", more than their share", "neutral")
+    )
+
+
+def _effect(scores: xr.Dataset, loss: str) -> tuple[bool, str]:
+    """Whether calibration helped, and what it did to the loss."""
+    gain, name = _gains(scores, loss)[1], _loss_name(loss)
+    if abs(gain) < _LEAST_GAIN:
+        return False, f"changed the {name} by under {per_cent(_LEAST_GAIN)}"
+    verb = "lowered" if gain > 0 else "raised"
+    return gain > 0, f"{verb} the {name} by {abs(gain):.0%}{_doubt(scores, loss, 1)}"
+
+
+def _best(scores: xr.Dataset, loss: str) -> str:
+    gains, names = _gains(scores, loss), scores["model"].values
+    if gains[best := int(np.nanargmax(gains))] < _LEAST_GAIN:
+        return f"None has a {_loss_name(loss)} that is {per_cent(_LEAST_GAIN)} or more below that of {names[0]}."
+    return (
+        f"The lowest {_loss_name(loss)} is that of {names[best]}: {gains[best]:.0%} below that of "
+        f"{names[0]}{_doubt(scores, loss, best)}."
+    )
+
+
+def _gains(scores: xr.Dataset, loss: str) -> list[float]:
+    """The share of the first model's loss that each is rid of."""
+    first, *_ = losses = scores[loss].values.tolist()
+    return [1 - each / first if first else -float(each > 0) for each in losses]
+
+
+def _loss_name(loss: str) -> str:
+    return "Brier score" if loss == "brier" else "overall error (the pinball loss)"
+
+
+def _doubt(scores: xr.Dataset, loss: str, model: int) -> str:
+    if f"skill_{loss}_low" not in scores:
+        return ""
+    low, high = (scores[f"skill_{loss}_{end}"].values[model] for end in ("low", "high"))
+    return ", which may be chance" if low < 0 < high else ""
+
+
+def _band(scores: xr.Dataset, name: str, model: int) -> str:
+    """Only a band that is wide enough to change the story."""
+    if f"{name}_low" not in scores:
+        return ""
+    low, high = (scores[f"{name}_{end}"].values[model] for end in ("low", "high"))
+    return f" (likely {low:.0%} to {high:.0%})" if high - low > 2 * _SLACK else ""
+
+
+def _amount(score: xr.DataArray) -> str:
+    digits = np.format_float_positional(score.item(), 3, fractional=False, trim="-")
+    return f"{digits} {units_of(score)}".strip()
