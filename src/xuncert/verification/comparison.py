@@ -23,7 +23,7 @@ from xuncert.verification.jackknife import (
     Folds,
     checked_confidence,
     folds_of,
-    margin_of,
+    interval_from,
     per_fold,
     without_each,
 )
@@ -152,9 +152,9 @@ def _ends(name: str, estimates: Array, present: Array, confidence: float) -> Arr
     """On the scale on which the score is unbounded and nearest to normal, where it is finite."""
 
     def on_scale(there: Callable[[Array], Array], back: Callable[[Array], Array]) -> Array:
-        moved = there(estimates)
-        margin = margin_of(moved[1:], confidence, present)
-        return np.sort(back(np.array([moved[0] - margin, moved[0] + margin])), axis=0)
+        return np.sort(back(interval_from(there(estimates), present, confidence, rate)), axis=0)
+
+    rate = 2 / 3 if name in ("miscalibration", "discrimination") else 1  # isotonic's own rate
 
     with np.errstate(all="ignore"):
         plain = on_scale(np.asarray, np.asarray)

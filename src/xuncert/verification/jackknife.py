@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 from xuncert.blocks import Plan, Summary, computed
 from xuncert.cube.dims import space_dims
 from xuncert.cube.folds import spatial_folds, time_order
-from xuncert.errors import OptionError
+from xuncert.errors import OptionError, TooFewCasesError
 from xuncert.stats.jit import Array
 
 MOST_FOLDS = 6
@@ -61,7 +61,7 @@ def folds_in_space(has_data: xr.DataArray) -> Folds:
     for count in range(MOST_FOLDS, 1, -1):
         try:
             labels = spatial_folds(has_data, count).variable.astype(np.int8)
-        except OptionError:  # fewer places than that have data
+        except TooFewCasesError:  # fewer places than that have data
             continue
         return Folds(xr.DataArray(labels), f"{count} blocks on the map, so of this init only")
     return Folds(xr.DataArray(np.int8(0)), "nothing, since there is one place and one init")
@@ -85,13 +85,20 @@ def without_each(states: Sequence[State], combine: Callable[[State, State], Stat
     return [functools.reduce(combine, [*states[:k], *states[k + 1 :]]) for k in range(len(states))]
 
 
-def margin_of(estimates: Array, confidence: float, present: Array | bool = True) -> Array:
-    """Half the width of the interval, from the estimates without each fold along the first axis."""
-    count = np.broadcast_to(present, estimates.shape).sum(axis=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mean = estimates.sum(axis=0, where=present) / count
-        variance = ((estimates - mean) ** 2).sum(axis=0, where=present) * (count - 1) / count
-    return np.asarray(t_factor(count, confidence) * np.sqrt(variance))
+def interval_from(estimates: Array, present: Array, confidence: float, rate: float = 1) -> Array:
+    """The two ends, from the estimate on all cases and then those without each `present` fold.
+
+    Few folds are rarely normal. So Student's interval is widened on the side to which the folds
+    are skewed (Johnson 1978), and against the bias that they show, which falls as `cases**-rate`.
+    """
+    whole, others, count = estimates[0], estimates[1:], present.sum(axis=0)
+    mean = others.sum(axis=0, where=present) / count
+    second, third = (((mean - others) ** k).sum(axis=0, where=present) / count for k in (2, 3))
+    factor, error = t_factor(count, confidence), np.sqrt((count - 1) * second)
+    skew = np.nan_to_num(third / second**1.5) * (1 + 2 * factor**2) / (6 * np.sqrt(count)) * error
+    shifts = np.array([skew, (whole - mean) / ((count / (count - 1)) ** rate - 1)])
+    low, high = shifts.clip(max=0).sum(axis=0), shifts.clip(0).sum(axis=0)
+    return np.array([whole - factor * error + low, whole + factor * error + high])
 
 
 def t_factor(folds: int | Array, confidence: float) -> Array:
@@ -105,9 +112,11 @@ def share_band(share: Array, cases: Array, estimates: Array, confidence: float) 
     So the band stays within 0 and 1, and is no narrower than for `cases` independent ones (Korn
     and Graubard's idea of an effective sample size).
     """
+    if len(estimates) < 2:
+        return np.full((2, *share.shape), np.nan)
     factor = t_factor(len(estimates), confidence)
     with np.errstate(divide="ignore", invalid="ignore"):
-        inflation = margin_of(estimates, confidence) ** 2 / (share * (1 - share))
+        inflation = factor**2 * (len(estimates) - 1) * estimates.var(0) / (share * (1 - share))
         only_one_fold = np.isnan(estimates).any(axis=0)
         spread = np.fmax(np.where(inflation < np.inf, inflation, 0), factor**2 / cases)
         spread = np.where(only_one_fold, factor**2, spread)
