@@ -1,0 +1,152 @@
+"""`damped`: a cautious correction, for a history of one init.
+
+One date's weather cannot be told from a lasting fault. So the forecast moves by only half the
+median error, and then widens, in a normal's shape, until its interval covers. A forecast that is
+far too wide narrows, again by half. Each step takes half of its correction from the steps around.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from xuncert.blocks import Plan, map_cases
+from xuncert.calibration.centre import Centre, centre_of
+from xuncert.calibration.history import History
+from xuncert.calibration.method import Fitted
+from xuncert.calibration.options import FitOptions
+from xuncert.cube.bounds import Bounds
+from xuncert.cube.levels import exactly, interval_of, levels_of
+from xuncert.errors import OptionError
+from xuncert.products.labels import units_attr
+from xuncert.stats.distribution import between
+from xuncert.stats.jit import Array, kernel
+from xuncert.stats.order import order_statistics
+from xuncert.stats.rows import clamp, tidy
+
+_TRUST = 0.5
+_FAR_TOO_WIDE = 1.25
+"""An interval narrows only if it is more than this many times as wide as it had to be."""
+_STEPS_AROUND = 4
+
+
+def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
+    if options.predictors is not None and options.method == "damped":
+        raise OptionError('"damped" takes no predictors=. Leave it out, or use "regression".')
+    forecast, centre = history.source["forecast"], centre_of(history.source)
+    cases, levels = (forecast, history.observed), levels_of(forecast)
+    nominal = exactly(interval_of(levels).nominal)
+    errors = yield from order_statistics(
+        partial(_errors, centre), *cases, columns=2, rank=lambda _, n: (n + 1) // 2, by=["step"]
+    )
+    error, size = np.nan_to_num(errors["value"].values.T)
+    shift = _TRUST * _shared(error, size)
+    needed = yield from order_statistics(
+        partial(_needed, centre, *np.abs(ndtri(levels[[centre.low, centre.high]])).clip(0.1)),
+        *cases,
+        xr.DataArray(shift, dims="step"),
+        columns=2,
+        rank=lambda _, count: min(math.ceil((count + 1) * nominal), count),
+        by=["step"],
+    )
+    widening, stretch = needed["value"].values.T
+    widening = _shared(np.nan_to_num(widening).clip(0), size)
+    stretch = np.nan_to_num(stretch, nan=1).clip(0.01, 1) * _FAR_TOO_WIDE
+    factor = np.where(widening > 0, 1, stretch.clip(max=1) ** _TRUST)
+    return Fitted(_saved(shift, widening, factor, forecast, options))
+
+
+def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
+    forecast = ds["forecast"]
+    shift, widening, factor = (calibration[name].values for name in ("shift", "widening", "factor"))
+    offsets = shift[:, None] + widening[:, None] * ndtri(levels_of(ds))
+    steps = xr.DataArray(np.arange(len(offsets), dtype=np.int32), dims="step")
+    fill = partial(_damp, centre_of(ds), offsets, factor - 1.0, bounds)
+    width = {"quantile": ds.sizes["quantile"]}
+    return map_cases(fill, forecast, steps, dtype=forecast.dtype, out_core=width)
+
+
+def _shared(values: Array, size: Array) -> Array:
+    """Half a step's own value, half the mean around it, with far larger steps scaled down."""
+    apart = np.abs(np.subtract.outer(*[np.arange(len(values))] * 2))
+    weights = (apart <= _STEPS_AROUND) * (size > 0) + 1e-9 * (apart == 0)
+    ratio = np.divide(size[:, None], size, out=np.ones(apart.shape), where=size > 0)
+    around = (weights * values * np.minimum(1, 2 * ratio)).sum(1) / weights.sum(1)
+    return np.asarray((values + around) / 2)
+
+
+def _saved(
+    shift: Array, widening: Array, factor: Array, forecast: xr.DataArray, options: FitOptions
+) -> xr.Dataset:
+    units = units_attr(forecast)
+    unused = "" if options.predictors is None else " Predictors need several inits to be tested."
+    choice = [_sentence(*each) + unused for each in zip(shift, widening, factor, strict=True)]
+    return xr.Dataset(
+        {
+            "shift": ("step", shift, {"long_name": "shift of all quantiles"} | units),
+            "widening": ("step", widening, {"long_name": "SD of the normal added"} | units),
+            "factor": ("step", factor, {"long_name": "factor on the spread", "units": "1"}),
+            "choice": ("step", np.array(choice, object), {"long_name": "what was done, and why"}),
+        }
+    )
+
+
+def _sentence(shift: float, widening: float, factor: float) -> str:
+    width = "kept the width, which covered enough"
+    if widening > 0:
+        width = f"widened by an SD of {widening:.3g}, as the interval covered too little"
+    elif factor < 1:
+        width = f"narrowed to {factor:.0%}, as the interval was far too wide"
+    return f"Shifted by {shift:+.3g}, half of the typical error, and {width}."
+
+
+def _errors(centre: Centre, q: Array, observed: Array) -> Array:
+    error = observed - centre.measure(tidy(q))[0]
+    error[np.isinf(error)] = np.nan
+    return np.stack([error, np.abs(error)])
+
+
+def _needed(
+    centre: Centre, z_low: float, z_high: float, q: Array, observed: Array, shift: Array
+) -> Array:
+    """The widening, and the factor about the median, that would just cover each case."""
+    q = tidy(q)
+    low, high, median = q[:, centre.low], q[:, centre.high], centre.measure(q)[0]
+    y = np.where(np.isinf(observed), np.nan, observed - shift.astype(q.dtype))
+    widening = np.maximum((low - y) * (1 / float(z_low)), (y - high) * (1 / float(z_high)))
+    room = np.abs(np.where(y > median, high, low) - median) + np.finfo(q.dtype).tiny
+    with np.errstate(over="ignore"):
+        return np.stack([widening, np.abs(y - median) / room])
+
+
+def _damp(
+    centre: Centre,
+    offsets: Array,
+    stretch: Array,
+    bounds: Bounds,
+    q: Array,
+    steps: Array,
+    out: Array,
+) -> None:
+    _adjust(tidy(q), steps, centre.below, centre.share, offsets, stretch, *bounds, out)
+
+
+@kernel
+def _adjust(
+    q: Array,
+    steps: Array,
+    below: int,
+    share: float,
+    offsets: Array,
+    stretch: Array,
+    lower: float,
+    upper: float,
+    out: Array,
+) -> None:
+    for i in range(len(q)):
+        median, step = between(q, i, below, share), steps[i]
+        for j in range(q.shape[1]):
+            value = q[i, j] + stretch[step] * (q[i, j] - median) + offsets[step, j]
+            out[i, j] = clamp(value, lower, upper)

@@ -1,0 +1,188 @@
+"""A sample of the patch's cases, each with terms made without its own fold."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from xuncert.calibration.centre import centre_of
+from xuncert.calibration.history import History
+from xuncert.calibration.regression.clock import Clock, clock_of, slope_weights
+from xuncert.calibration.regression.patch import BLOCKS, Patch
+from xuncert.calibration.regression.sums import Norms, norms_of, sums_of
+from xuncert.calibration.regression.terms import (
+    BIAS,
+    DISTANCE,
+    MEAN,
+    SIZE,
+    Local,
+    Term,
+    case_terms,
+    nearby_terms,
+)
+from xuncert.cube.folds import contiguous_folds, spatial_folds
+from xuncert.errors import OptionError, TooFewCasesError
+from xuncert.stats.jit import Array
+
+_FOLDS, _SPATIAL_FOLDS = 8, 5
+_CASES = 24_000
+"""The sample for one step. It grows with the square root of the number of steps."""
+
+
+class Cases(NamedTuple):
+    """The sample, a row per case.
+
+    Attributes:
+        forecast, observed, median, spread: In the data's units.
+        step, fold, block: Which cluster of cases each belongs to.
+        shift_terms, size_terms: The columns of the two regressions.
+    """
+
+    forecast: Array
+    observed: Array
+    median: Array
+    spread: Array
+    step: Array
+    fold: Array
+    block: Array
+    shift_terms: dict[Term, Array]
+    size_terms: dict[Term, Array]
+
+
+class Design(NamedTuple):
+    """The sample, and what is needed to make the same terms from the whole history.
+
+    Attributes:
+        overall: The map-wide mean of each local statistic.
+        shape: The numbers of steps, folds and blocks.
+    """
+
+    cases: Cases
+    norms: Norms
+    clock: Clock
+    overall: dict[str, Array]
+    shape: tuple[int, int, int]
+
+
+class _Fold(NamedTuple):
+    """The inits and places that are held out, and the `(init, step)` and places left to use."""
+
+    inits: Array
+    places: Array
+    usable: Array
+    usable_places: Array | None = None
+
+
+def design_of(history: History, patch: Patch) -> Design:
+    known = history.known.values.reshape(patch.observed.shape[:2])
+    builder = _Builder(history, patch, known)
+    folds = list(_folds(history, patch, known))
+    parts = [builder.cases(k, fold) for k, fold in enumerate(folds)]
+    rows = map(np.concatenate, zip(*(part[:-2] for part in parts), strict=True))
+    columns = (
+        {term: np.concatenate([each[term] for each in terms]) for term in terms[0]}
+        for terms in zip(*(part[-2:] for part in parts), strict=True)
+    )
+    overall = builder.local(known)[0].overall()
+    shape = known.shape[1], len(folds), BLOCKS
+    return Design(Cases(*rows, *columns), builder.norms, builder.clock, overall, shape)  # type: ignore[call-arg]
+
+
+def _folds(history: History, patch: Patch, known: Array) -> Iterator[_Fold]:
+    places = patch.places
+    if history.observed_inits > 1:
+        everywhere = np.ones(len(places.index), bool)
+        for fold in contiguous_folds(history.known, _FOLDS):
+            yield _Fold(fold.held_out, everywhere, fold.usable.values)
+        return
+    try:
+        labels = spatial_folds(places.located, _SPATIAL_FOLDS).values.ravel()[places.index]
+    except OptionError:
+        raise TooFewCasesError(
+            f"With one init, regression needs observations in {_SPATIAL_FOLDS} places or more, to "
+            'hold out in turn. Use method="damped".'
+        ) from None
+    for k in range(_SPATIAL_FOLDS):
+        yield _Fold(np.flatnonzero(known.any(1)), labels == k, known, labels != k)
+
+
+class _Builder:
+    """Makes the rows of one fold after another."""
+
+    def __init__(self, history: History, patch: Patch, known: Array) -> None:
+        self.patch, self.near = patch, patch.places.near
+        rows = patch.forecast.reshape(-1, patch.forecast.shape[-1])
+        median, self.spread = (
+            centre_of(history.source).measure(rows).reshape(2, *patch.observed.shape)
+        )
+        extra = {name: values.astype(median.dtype) for name, values in patch.predictors.items()}
+        self.covariates = {"median": median, **extra}
+        self.norms = norms_of(patch.observed, self.spread, self.covariates)
+        self.clock = clock_of(history.source, known)
+        self.readings = self.clock.read(history.source)
+        self.rng = np.random.default_rng(0)
+        per_step = _CASES / np.sqrt(known.shape[1])
+        self.share = per_step / np.maximum(np.isfinite(patch.observed).sum((0, 2)), 1)
+
+    def local(self, usable: Array, places: Array | None = None) -> tuple[Local, Array]:
+        """The local statistics, and the hands' readings about their mean in the same cases."""
+        observed = self.patch.observed
+        observed = observed if places is None else np.where(places, observed, np.nan)
+        weights, mean = slope_weights(self.readings, usable)
+        sums = sums_of(observed, list(self.covariates.values()), usable, weights, self.norms)
+        return Local(sums, self.norms.names, self.clock.hands), self.readings - mean
+
+    def cases(self, number: int, fold: _Fold) -> Cases:
+        known = np.isfinite(self.patch.observed[fold.inits])
+        drawn = self.rng.random(known.shape, np.float32) < self.share[:, None]
+        within = np.nonzero(known & drawn & fold.places)
+        at = init, step, place = fold.inits[within[0]], within[1], within[2]
+        local, readings = self.local(fold.usable, fold.usable_places)
+        shift, size = self._field_terms(local, readings, at)
+        for term, values in self._case_terms(local, fold.inits, known, within):
+            size[term] = values
+            if term != DISTANCE:
+                shift[term] = values
+        arrays = self.patch.forecast, self.patch.observed, self.covariates["median"], self.spread
+        block = self.patch.places.block
+        block = block[place] if len(np.unique(block)) > 3 else within[0] % BLOCKS
+        clusters = step, np.full(len(init), number), block
+        return Cases(*(each[at] for each in arrays), *clusters, shift, size)  # type: ignore[call-arg]
+
+    def _field_terms(
+        self, local: Local, readings: Array, at: tuple[Array, ...]
+    ) -> tuple[dict[Term, Array], dict[Term, Array]]:
+        init, step, place = at
+        flat = step * local.count.shape[1] + place
+        shift: dict[Term, Array] = {}
+        size: dict[Term, Array] = {}
+        for field, term, values in local.terms(self.near, local.overall()):
+            column = values.take(flat if values.size == local.count.size else step)
+            if field not in (BIAS, SIZE):
+                hand = self.clock.hands.index(field)
+                column = (
+                    column * (self.readings if term.name == field else readings)[hand, init, step]
+                )
+            columns = size if field == SIZE else shift
+            columns[term] = columns.get(term, 0) + column
+        assert next(iter(shift)) == next(iter(size)) == MEAN
+        return shift, size
+
+    def _case_terms(
+        self, local: Local, inits: Array, known: Array, within: tuple[Array, ...]
+    ) -> Iterator[tuple[Term, Array]]:
+        norms, dtype = self.norms, self.spread.dtype
+        centre, scale = (each[..., None].astype(dtype) for each in (norms.centre, norms.scale))
+        values = [
+            (each[inits] - centre[c]) / scale[c] for c, each in enumerate(self.covariates.values())
+        ]
+        levels = np.where(local.count > 0, local.levels, np.nan)
+        spread = (self.spread[inits] - norms.spread[:, None].astype(dtype)) / scale[0]
+        fields = np.stack([np.where(known, values[0] - levels[0], np.nan), spread])
+        terms = case_terms(
+            {name: each[within] for name, each in zip(norms.names, values, strict=True)},
+            {name: each[within[1:]] for name, each in zip(norms.names, levels, strict=True)},
+            spread[within],
+            nearby_terms(fields, self.near)[:, *within],
+        )
+        return ((term, get()) for term, get in terms.items())

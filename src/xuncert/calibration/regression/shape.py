@@ -1,0 +1,192 @@
+"""The last stage: a quantile regression of all levels at once.
+
+Each level moves by a constant, a multiple of the predicted error size and a multiple of the raw
+spread. Across levels, each of the three is a cubic in the level's probit, which covers width, skew
+and tails with as few coefficients for 99 levels as for 9. One more coefficient says how much of
+the raw forecast's own shape to keep. A value beyond a bound counts as the bound.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from xuncert.calibration.regression.design import Design
+from xuncert.stats import ridge
+from xuncert.stats.jit import Array, inline, kernel
+
+_MOST_KNOTS = 11
+_EFFECTS = 0.05 * np.array([0.5, 1, 0.5, 0.25])
+"""The size of a weak effect on location, width, skew and tails."""
+_SCHEDULE = ((0.5, 1.0), (0.3, 0.3), (0.2, 0.1), (0.15, 0.03), (0.15, 0.03))
+"""Per iteration: how far the loss's corner is rounded, and how far to lean from Newton's steps
+towards the safe, short ones of reweighted least squares."""
+
+
+class Residuals(NamedTuple):
+    """What is left after the shift, measured from the shifted median.
+
+    Attributes:
+        forecast: `(case, quantile)`.
+        observed: `(case,)`.
+        terms: `(case, 3)`: one, the predicted error size, the raw spread.
+        bounds: `(case, 2)`.
+    """
+
+    forecast: Array
+    observed: Array
+    terms: Array
+    bounds: Array
+
+
+class Shape(NamedTuple):
+    """The change of each level: `table(step, 3, quantile)` on the terms, plus a `stretch(step)`."""
+
+    table: Array
+    stretch: Array
+
+
+def pinball(forecast: Array, observed: Array, levels: Array) -> Array:
+    """Each case's loss, summed over levels."""
+    error = observed[:, None] - forecast
+    return np.asarray(error @ levels - error.clip(max=0).sum(1))
+
+
+def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Shape, Array, float]:
+    """The shape, its out-of-fold change of each case's quantiles, and the evidence for that."""
+    cases, z = design.cases, ndtri(levels)
+    knots = np.unique(np.linspace(0, len(z) - 1, _MOST_KNOTS).round().astype(int))
+    basis = _polynomials(z, knots)
+    counts = np.maximum(np.bincount(cases.step, minlength=design.shape[0]), 1)
+    columns = np.abs(residuals.observed), *residuals.terms.T
+    means = np.column_stack([np.bincount(cases.step, c, len(counts)) / counts for c in columns])
+    noise, centres = means[:, 0] + 1e-6, means[:, 1:] * [0, 1, 1]
+    inputs = residuals._replace(
+        forecast=np.ascontiguousarray(residuals.forecast[:, knots], np.float64),
+        terms=residuals.terms - centres[cases.step],
+    )
+    coefficients = _minimise(design, inputs, noise, levels[knots], basis[knots], centres[:, 2])
+    table = np.einsum(
+        "fsdk,jd->fskj", coefficients[..., :-1].reshape(*coefficients.shape[:2], -1, 3), basis
+    )
+    table[:, :, 0] -= np.einsum("fskj,sk->fsj", table, centres)
+    stretch = coefficients[..., -1]
+    table[:, :, 2] -= stretch[..., None] * z
+    change = np.einsum("ikj,ik->ij", table[cases.fold, cases.step], residuals.terms)
+    change += stretch[cases.fold, cases.step, None] * residuals.forecast
+    before, after = (
+        pinball(
+            each.clip(residuals.bounds[:, :1], residuals.bounds[:, 1:]), residuals.observed, levels
+        )
+        for each in (residuals.forecast, residuals.forecast + change)
+    )
+    clusters = np.ravel_multi_index((cases.fold, cases.block), design.shape[1:])
+    saved = np.bincount(clusters, before - after, math.prod(design.shape[1:]))
+    return Shape(table[-1], stretch[-1]), change, ridge.evidence(saved.reshape(design.shape[1:]))
+
+
+def _polynomials(z: Array, knots: Array) -> Array:
+    """`(quantile, degree)`, orthonormal where each level counts as it does in the loss."""
+    powers = np.vander(z, min(len(_EFFECTS), len(z)), increasing=True)
+    weights = np.exp(-(z[knots, None] ** 2) / 2)
+    gram = powers[knots].T @ (powers[knots] * weights) / weights.sum()
+    return np.asarray(np.linalg.solve(np.linalg.cholesky(gram), powers.T).T)
+
+
+def _minimise(
+    design: Design, inputs: Residuals, noise: Array, levels: Array, basis: Array, spread: Array
+) -> Array:
+    """Cross-fitted coefficients, by ridge fits to ever closer quadratic models of the loss."""
+    cases = design.cases
+    clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
+    effect = np.append(np.repeat(_EFFECTS[: basis.shape[1]], 3), _EFFECTS[1])
+    effect[0] = 0  # out of fold, a fold's shift is the opposite of the others', not a lesson
+    prior = ridge.Prior(effect, np.zeros(len(effect), bool), float(noise.mean()))
+    own_spread = inputs.terms[:, 2] + spread[cases.step]
+    irregular = inputs.forecast - own_spread[:, None] * ndtri(levels)
+    coefficients = np.zeros((1, design.shape[0], len(effect)))
+    for rounding, caution in _SCHEDULE:
+        gram = np.zeros((math.prod(design.shape), len(effect), len(effect)))
+        score = np.zeros(gram.shape[:2])
+        _quadratic(
+            *inputs, irregular, cases.step, clusters, levels, np.ascontiguousarray(basis),
+            coefficients[-1], rounding * noise, caution, gram, score,
+        )  # fmt: skip
+        equations = (each.reshape(*design.shape, *each.shape[1:]) for each in (gram, score))
+        coefficients = ridge.cross_fit(ridge.Equations(*equations), prior)
+    return coefficients
+
+
+@kernel
+def _quadratic(
+    forecast: Array,
+    observed: Array,
+    terms: Array,
+    bounds: Array,
+    irregular: Array,
+    steps: Array,
+    clusters: Array,
+    levels: Array,
+    basis: Array,
+    coefficients: Array,
+    rounding: Array,
+    caution: float,
+    gram: Array,
+    score: Array,
+) -> None:
+    """Add the normal equations of the rounded pinball loss about the present coefficients.
+
+    Coefficient k multiplies the case's term `k % 3` and the level's shape `k // 3`. The last
+    shape is the case's own irregularity.
+    """
+    shapes, size = basis.shape[1] + 1, coefficients.shape[1]
+    at_level, amount, slope = np.empty(shapes), np.empty(shapes), np.empty(shapes)
+    curvature, factors = np.empty((shapes, shapes)), np.empty(size)
+    for i in range(len(observed)):
+        per_corner, y, cluster = 1 / rounding[steps[i]], observed[i], clusters[i]
+        amount[:], slope[:], curvature[:] = 0.0, 0.0, 0.0
+        for k in range(size):
+            factors[k] = terms[i, k % 3]
+            amount[k // 3] += factors[k] * coefficients[steps[i], k]
+        for j in range(len(levels)):
+            change = 0.0
+            for d in range(shapes):
+                at_level[d] = basis[j, d] if d < shapes - 1 else irregular[i, j]
+                change += amount[d] * at_level[d]
+            value = forecast[i, j] + change
+            pull, weight = _rounded(
+                y, value, levels[j], bounds[i, 0], bounds[i, 1], per_corner, caution
+            )
+            for d in range(shapes):
+                slope[d] += (pull + weight * change) * at_level[d]
+                for e in range(shapes):
+                    curvature[d, e] += weight * at_level[d] * at_level[e]
+        for k in range(size):
+            score[cluster, k] += slope[k // 3] * factors[k]
+            for m in range(size):
+                gram[cluster, k, m] += curvature[k // 3, m // 3] * factors[k] * factors[m]
+
+
+@inline
+def _rounded(
+    y: float,
+    value: float,
+    level: float,
+    lower: float,
+    upper: float,
+    per_corner: float,
+    caution: float,
+) -> tuple[float, float]:
+    """The rounded loss's downhill slope in `value`, and its curvature."""
+    u = (y - value) * per_corner
+    flat = 1 / math.sqrt(1 + u * u)
+    above = 0.5 + 0.5 * u * flat
+    weight = 0.5 * flat * per_corner * (caution + (1 - caution) * flat * flat)
+    if y <= lower + 1e-6:
+        return (level - 1) * (1 - above), weight * (1 - level)
+    if y >= upper - 1e-6:
+        return level * above, weight * level
+    beyond = max(lower - value, value - upper, 0.0) * per_corner
+    share = 1 - beyond / math.sqrt(1 + beyond * beyond) if beyond > 0 else 1.0
+    return (level - 1 + above) * share, weight * share

@@ -1,0 +1,182 @@
+"""Learn a model in three stages: shift the median, predict the error left, then shape it.
+
+Each stage sees the out-of-fold residuals of the one before, so intervals allow for the fit's own
+errors. A correction is applied only as far as its out-of-fold gain stands out from the noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xuncert.calibration.regression.design import Design
+from xuncert.calibration.regression.shape import Residuals, Shape, learn_shape, pinball
+from xuncert.calibration.regression.terms import MEAN, Term
+from xuncert.cube.bounds import Bounds
+from xuncert.stats import ridge
+from xuncert.stats.jit import Array
+
+_EFFECT = 0.1
+_LEAST_SIZE = 0.2
+"""No case's predicted error is below this share of its step's mean."""
+_DOUBT, _CERTAINTY = 1.5, 2.5
+"""The evidence, in standard errors, at which a correction begins to count, and counts in full."""
+_TO_JOIN = {"drift": 2.5, "": 1.0}
+"""The evidence that an optional topic needs. A drift is carried beyond the history, so more."""
+
+
+class Model(NamedTuple):
+    """Coefficients per step, in units of its typical error.
+
+    Attributes:
+        shift, size: Of the terms that are in use.
+        least: The smallest size.
+        effects: Per topic, the RMS shift that it makes.
+        held_out: The sample, calibrated out of fold, in the data's units.
+        gain: The share of the pinball loss that this saved.
+    """
+
+    shift: dict[Term, Array]
+    size: dict[Term, Array]
+    least: Array
+    shape: Shape
+    effects: dict[str, Array]
+    held_out: Array
+    gain: Array
+
+
+class _Regression:
+    """One model's columns of a stage, and least squares on them."""
+
+    def __init__(self, design: Design, columns: dict[Term, Array], model: int) -> None:
+        self.terms = [term for term in columns if term.only in (None, model)]
+        self.matrix = np.stack([columns[term] for term in self.terms], axis=1, dtype=np.float64)
+        self.design, cases = design, design.cases
+        self._clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
+
+    def solve(
+        self, target: Array, weights: Array, noise: float, choose: bool
+    ) -> tuple[Array, float]:
+        """Cross-fitted coefficients and their evidence. Optional topics need `choose`."""
+        equations = ridge.equations_of(
+            self.matrix, target, weights, self._clusters, self.design.shape
+        )
+        positive = np.array([term.positive for term in self.terms])
+        prior = ridge.Prior(np.full(len(positive), _EFFECT), positive, noise)
+        kept = np.array([not term.optional for term in self.terms])
+        if choose:
+            kept = self._with_helpful_topics(equations.in_runs(4), prior, kept)
+        equations = equations.of_terms(kept)
+        found = ridge.cross_fit(equations, prior.of_terms(kept))
+        coefficients = np.zeros((*found.shape[:2], len(kept)))
+        coefficients[..., kept] = found
+        return coefficients, ridge.evidence(ridge.gains(equations, found))
+
+    def predict(self, coefficients: Array, held_out: bool) -> Array:
+        cases = self.design.cases
+        rows = coefficients[cases.fold, cases.step] if held_out else coefficients[-1, cases.step]
+        return np.asarray(np.einsum("ij,ij->i", self.matrix, rows))
+
+    def used(self, coefficients: Array) -> dict[Term, Array]:
+        pairs = zip(self.terms, coefficients.T, strict=True)
+        return {term: values for term, values in pairs if values.any()}
+
+    def _with_helpful_topics(
+        self, equations: ridge.Equations, prior: ridge.Prior, kept: Array
+    ) -> Array:
+        def gains(terms: Array) -> Array:
+            part = equations.of_terms(terms)
+            return ridge.gains(part, ridge.cross_fit(part, prior.of_terms(terms)))
+
+        topics = dict.fromkeys(term.topic for term in self.terms if term.optional)
+        best = gains(kept)
+        for topic in sorted(topics, key=lambda t: (t == "neighbouring cells", t in _TO_JOIN)):
+            more = kept | [term.topic == topic for term in self.terms]
+            saved = gains(more)
+            if ridge.evidence(saved - best) > _TO_JOIN.get(topic, _TO_JOIN[""]):
+                kept, best = more, saved
+        return kept
+
+
+def learn(design: Design, model: int, levels: Array, bounds: Bounds) -> Model:
+    cases = design.cases
+    unit = design.norms.unit[cases.step]
+    error = (cases.observed - cases.median) / unit
+    location = _Regression(design, cases.shift_terms, model)
+    coefficients, evidence = _robust_shift(location, error)
+    trust = _trust(evidence)
+    shift = trust * location.predict(coefficients, held_out=True)
+    size_terms, least, size = _size(_Regression(design, cases.size_terms, model), error - shift)
+    origin = cases.median + shift * unit
+    residuals = Residuals(
+        (cases.forecast - cases.median[:, None]) / unit[:, None],
+        error - shift,
+        np.column_stack([np.ones(len(size)), size, cases.spread / unit]),
+        np.column_stack([(bound - origin) / unit for bound in bounds]),
+    )
+    shape, change, shape_evidence = learn_shape(design, residuals, levels)
+    shape_trust = max(trust, _trust(shape_evidence))  # a shifted forecast needs a new width too
+    change = (shift[:, None] + shape_trust * change) * unit[:, None]
+    held_out = np.sort(cases.forecast + change).clip(*bounds).astype(cases.forecast.dtype)
+    raw, new = (
+        _step_means(design, pinball(each, cases.observed, levels))
+        for each in (cases.forecast, held_out)
+    )
+    shift_terms = location.used(trust * coefficients[-1])
+    return Model(
+        shift_terms,
+        {term: values for term, values in size_terms.items() if shape_trust or not term.optional},
+        least,
+        Shape(*(shape_trust * each for each in shape)),
+        _effects(design, shift_terms),
+        held_out,
+        (raw - new) / np.where(raw > 0, raw, 1),
+    )
+
+
+def _trust(evidence: float) -> float:
+    return float(np.clip((evidence - _DOUBT) / (_CERTAINTY - _DOUBT), 0, 1))
+
+
+def _robust_shift(regression: _Regression, error: Array) -> tuple[Array, float]:
+    """Reweighted least squares, between the mean and the median, so that outliers count less."""
+    left = error - np.median(error)
+    for choose in (False, True):
+        weights = 1 / np.sqrt(1 + (left / (1.5 * np.median(np.abs(left)) + 1e-3)) ** 2)
+        coefficients, evidence = regression.solve(error, weights, _noise(left), choose)
+        left = error - regression.predict(coefficients, held_out=False)
+    return coefficients, evidence
+
+
+def _size(regression: _Regression, left: Array) -> tuple[dict[Term, Array], Array, Array]:
+    """The coefficients for the absolute residual, its floor, and its prediction for each case."""
+    design, step = regression.design, regression.design.cases.step
+    mean = _step_means(design, np.abs(left))
+    mean = np.where(mean > 1e-6, mean, 1e-6)
+    centres = np.column_stack([_step_means(design, column) for column in regression.matrix.T])
+    centres[:, 0] = 0
+    regression.matrix -= centres[step]
+    size, least = mean[step], _LEAST_SIZE * mean
+    for choose in (False, True):
+        weights = mean[step] / np.maximum(size, 0.3 * mean[step])
+        coefficients, _ = regression.solve(np.abs(left) - mean[step], weights, _noise(left), choose)
+        size = np.maximum(mean[step] + regression.predict(coefficients, False), least[step])
+    terms = regression.used(coefficients[-1])
+    terms[MEAN] = coefficients[-1, :, 0] + mean - (coefficients[-1] * centres).sum(1)
+    return terms, least, size
+
+
+def _effects(design: Design, terms: dict[Term, Array]) -> dict[str, Array]:
+    shifts: dict[str, Array] = {}
+    for term, coefficients in terms.items():
+        shift = coefficients[design.cases.step] * design.cases.shift_terms[term]
+        shifts[term.topic] = shifts.get(term.topic, 0) + shift
+    return {topic: np.sqrt(_step_means(design, shift**2)) for topic, shift in shifts.items()}
+
+
+def _noise(residuals: Array) -> float:
+    return float(np.abs(residuals).mean()) + 1e-6
+
+
+def _step_means(design: Design, values: Array) -> Array:
+    step, steps = design.cases.step, design.shape[0]
+    return np.bincount(step, values, steps) / np.maximum(np.bincount(step, minlength=steps), 1)

@@ -1,0 +1,130 @@
+"""What a history says about each place, as sums over inits that merge across chunks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xuncert.stats.jit import Array, kernel
+
+COUNT, ERROR, SQUARES, COVARIATES = range(4)
+"""The first sums. One per covariate follows, then for each hand: weights, errors, medians."""
+
+
+class Norms(NamedTuple):
+    """Per step, what makes values free of units, and so comparable between steps.
+
+    Attributes:
+        names: Of the covariates: the median, then the predictors.
+        centre, scale: `(covariate, step)`. The median's scale is the unit of all errors.
+        spread: The forecast's mean spread.
+    """
+
+    names: tuple[str, ...]
+    centre: Array
+    scale: Array
+    spread: Array
+
+    @property
+    def unit(self) -> Array:
+        return np.asarray(self.scale[0])
+
+    def at(self, steps: slice | Array) -> "Norms":
+        return Norms(self.names, self.centre[:, steps], self.scale[:, steps], self.spread[steps])
+
+
+def norms_of(observed: Array, spread: Array, covariates: dict[str, Array]) -> Norms:
+    """From `(init, step, place)` arrays. A predictor is scaled to vary as much as the median."""
+    usable = np.isfinite(observed)
+
+    def mean(values: Array) -> Array:
+        counted = usable & np.isfinite(values)
+        total = values.sum((0, 2), np.float64, where=counted)
+        return np.asarray(total / np.maximum(counted.sum((0, 2)), 1))
+
+    unit = mean(np.abs(observed - covariates["median"]))
+    unit = np.maximum(unit, 1e-6 * (unit.max() or mean(spread).max() or 1))
+    centre = np.array([mean(values) for values in covariates.values()])
+    pairs = zip(covariates.values(), centre, strict=True)
+    size = np.array([mean(np.abs(values - middle[:, None])) for values, middle in pairs])
+    varies = size > 1e-7 * np.abs(centre)
+    scale = np.where(varies, size * unit / np.maximum(size[0], unit), np.inf)
+    scale[0] = unit
+    return Norms(tuple(covariates), centre, scale, mean(spread))
+
+
+def sum_count(covariates: int, hands: int) -> int:
+    return COVARIATES + covariates + 3 * hands
+
+
+def sums_of(
+    observed: Array, covariates: Sequence[Array], usable: Array, weights: Array, norms: Norms
+) -> Array:
+    """`(sum, step, place)`, from `(init, step, place)` arrays, in the dtype of the median.
+
+    Args:
+        observed: NaN where unknown.
+        covariates: In the order of `norms`. A missing predictor counts as its centre.
+        usable: The `(init, step)` to count.
+        weights: `(hand, init, step)`, see `slope_weights`.
+        norms: Of these steps.
+    """
+    dtype = covariates[0].dtype
+    y, *fields = (np.require(each, dtype, "CW") for each in (observed, *covariates))
+    out = np.empty((sum_count(len(fields), len(weights)), *y.shape[1:]), dtype)
+    tables = (np.require(a, np.float64, "CW") for a in (usable, weights, norms.centre, norms.scale))
+    stacked = np.stack(fields) if len(fields) > 1 else fields[0][None]
+    _sum_over_inits(y, stacked, *tables, out)
+    return out
+
+
+@kernel
+def _sum_over_inits(
+    observed: Array,
+    covariates: Array,
+    usable: Array,
+    weights: Array,
+    centre: Array,
+    scale: Array,
+    out: Array,
+) -> None:
+    inits, steps, places = observed.shape
+    run = 1024
+    totals, case = np.empty((len(out), run)), np.empty((3, run))
+    for s in range(steps):
+        for start in range(0, places, run):
+            count = min(run, places - start)
+            totals[:] = 0.0
+            for i in range(inits):
+                if not usable[i, s]:
+                    continue
+                y, median = observed[i, s, start:], covariates[0, i, s, start:]
+                per_unit, middle = 1 / scale[0, s], centre[0, s]
+                for p in range(count):
+                    error = (y[p] - median[p]) * per_unit
+                    known = abs(error) < np.inf
+                    case[0, p] = 1.0 if known else 0.0
+                    case[1, p] = error if known else 0.0
+                    case[2, p] = (median[p] - middle) * per_unit if known else 0.0
+                for p in range(count):
+                    totals[COUNT, p] += case[0, p]
+                    totals[ERROR, p] += case[1, p]
+                    totals[SQUARES, p] += case[1, p] ** 2
+                for c in range(len(covariates)):
+                    values, per_unit, middle = (
+                        covariates[c, i, s, start:],
+                        1 / scale[c, s],
+                        centre[c, s],
+                    )
+                    for p in range(count):
+                        value = (values[p] - middle) * per_unit
+                        totals[COVARIATES + c, p] += (
+                            value * case[0, p] if abs(value) < np.inf else 0.0
+                        )
+                for k in range(3 * len(weights)):
+                    total, weight = totals[COVARIATES + len(covariates) + k], weights[k // 3, i, s]
+                    for p in range(count):
+                        total[p] += weight * case[k % 3, p]
+            for k in range(len(out)):
+                for p in range(count):
+                    out[k, s, start + p] = totals[k, p]
