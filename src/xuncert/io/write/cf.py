@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -32,7 +33,7 @@ _STALE = {
     *("valid_range", "valid_min", "valid_max", "coordinates", "grid_mapping", "GeoTransform"),
     "standard_name_vocabulary",
 }
-_REFERENCES = ("bounds", "climatology", "ancillary_variables")
+_REFERENCES = ("bounds", "climatology", "ancillary_variables", "cell_measures")
 
 
 def as_dataset(obj: Labelled) -> xr.Dataset:
@@ -57,13 +58,29 @@ def cf_dataset(obj: Labelled) -> xr.Dataset:
         result = _georeferenced(result, place)
     for name, variable in result.variables.items():
         variable.encoding |= _encoding(variable, name in result.coords)
-    return result
+    return result.rename(_new_names(result))
+
+
+def _new_names(ds: xr.Dataset) -> dict[Hashable, str]:
+    """For names such as `=1+1` or `a/b`, which no file can hold. `long_name` keeps the old one."""
+    names, new = dict.fromkeys([*ds.variables, *ds.dims]), {}
+    for name in [name for name in names if _legal(name) != name]:
+        candidate = _legal(name)
+        while candidate in names:
+            candidate += "_"
+        names[candidate], new[name] = None, candidate
+    return new
+
+
+def _legal(name: Hashable) -> str:
+    return re.sub(r"^\W|[/\\\x00-\x1f\x7f]|\s$|^$", "_", str(name))
 
 
 def _described(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> xr.Variable:
     attrs = _storable({k: v for k, v in variable.attrs.items() if k not in _STALE})
     for key in _REFERENCES:
-        if isinstance(attrs.get(key), str) and not set(attrs[key].split()) <= ds.variables.keys():
+        named = {word for word in str(attrs.get(key, "")).split() if not word.endswith(":")}
+        if not named <= ds.variables.keys():
             del attrs[key]
     if variable.dtype.kind in "Mm" or _holds_dates(variable):  # xarray will write its own
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
@@ -131,7 +148,7 @@ def _axis_attrs(place: Place, name: str) -> dict[str, str]:
 def _with_crs(ds: xr.Dataset, place: Place, horizontal: tuple[Hashable, ...]) -> xr.Dataset:
     assert place.crs is not None
     attrs = _storable(place.crs.to_cf())
-    attrs["spatial_ref"] = attrs["crs_wkt"]
+    attrs |= {"spatial_ref": attrs["crs_wkt"], "long_name": "coordinate reference system"}
     with contextlib.suppress(OutputError):  # GDAL's own guess fails on a Gaussian grid
         grid = raster_of(ds, place)
         if place.scale("x") == 1:
@@ -172,7 +189,7 @@ def _global_attrs(ds: xr.Dataset) -> dict[str, Any]:
 
 def _storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """Attributes as NetCDF can hold them: text, numbers and rows of them."""
-    return {str(key): _attribute(value) for key, value in attrs.items() if value is not None}
+    return {_legal(key): _attribute(value) for key, value in attrs.items() if value is not None}
 
 
 def _attribute(value: Any) -> Any:

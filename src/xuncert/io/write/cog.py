@@ -15,7 +15,8 @@ from xuncert.io.write.place import Raster
 from xuncert.io.write.slabs import Slab
 from xuncert.io.write.targets import require_room
 
-MAX_BANDS = 65535
+MAX_BANDS = 4096
+"""A tile holds every band: this many make the smallest tile 256 MB."""
 IN_MEMORY = 48 << 20
 """Bytes up to which a file is put together in memory."""
 
@@ -116,7 +117,7 @@ def _options(cog: Cog) -> dict[str, Any]:
     tiles = math.ceil(longest / min(512, 2048 / math.sqrt(len(cog.bands))))
     return {
         "driver": "COG",
-        "blocksize": 16 * math.ceil(longest / tiles / 16),
+        "blocksize": max(128, 16 * math.ceil(longest / tiles / 16)),
         "compress": "deflate",
         "level": 1,
         "predictor": "yes",

@@ -155,7 +155,7 @@ def _joined(files: list[_File], name: str) -> _File:
     bands = [band for file in files for band in file.bands]
     if len(bands) > MAX_BANDS:
         raise LimitError(
-            f"{len(bands):,} maps are past a GeoTIFF's limit of {MAX_BANDS:,} bands. "
+            f"{len(bands):,} maps are past the limit of {MAX_BANDS:,} bands in one file. "
             "Select fewer, or give a folder to write a series."
         )
     return files[0]._replace(name=name, bands=bands)

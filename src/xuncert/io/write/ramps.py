@@ -5,6 +5,7 @@ schemes (Cynthia Brewer, Apache-2.0), sampled evenly.
 """
 
 import math
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 
@@ -22,20 +23,19 @@ class Ramp(NamedTuple):
     classes: tuple[str, ...] = ()
 
     def limits(self, low: float, high: float) -> tuple[float, float]:
-        """The range to draw, for finite values from `low` to `high`; NaN if there are none."""
+        """The range to draw, in round numbers, for values from `low` to `high` (NaN for none)."""
         if self.span == "unit" or not low <= high:
             return 0.0, 1.0
         if self.span == "centred":
             low, high = -max(-low, high), max(-low, high)
         elif self.span == "size":
             low = min(low, 0.0)
-        if low == high:
-            return (low, 1.0) if self.span == "size" else (low - 1, high + 1)
-        digits = 1 - math.floor(math.log10(high - low))
-        return (
-            round(math.floor(low * 10**digits) / 10**digits, digits),
-            round(math.ceil(high * 10**digits) / 10**digits, digits),
-        )
+        if high - low < 1e-30 + 1e-9 * abs(high):  # a constant
+            pad = max(1.0, abs(high) / 10)
+            low, high = low if self.span == "size" else low - pad, high + pad
+        unit = Decimal(10) ** (math.floor(math.log10(high - low)) - 1)
+        ends = math.floor(Decimal(str(low)) / unit), math.ceil(Decimal(str(high)) / unit)
+        return float(ends[0] * unit), float(ends[1] * unit)
 
 
 VALUE = Ramp(("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"), "data")

@@ -16,7 +16,7 @@ MAX_MAPS = 1_000_000
 """Planes of `y, x` in one call, over all of its files."""
 
 Period = tuple[np.datetime64, np.datetime64]
-_LEADING = ("threshold", "init")
+_RANKS: dict[Hashable, int] = {"threshold": -2, "init": -1, "step": 1, "quantile": 2}
 _NAMED_SCALARS = ("threshold", "quantile")
 _OF_AN_EVENT = ("exceedance", "extrapolated", "probability", "probability_raw", "event")
 
@@ -52,8 +52,7 @@ class Series:
 
     def __init__(self, name: Hashable, array: xr.DataArray, place: Place) -> None:
         dims = [dim for dim in array.dims if dim not in (place.y, place.x)]
-        last = ("step", "quantile")
-        dims.sort(key=lambda d: last.index(d) + 1 if d in last else -(d in _LEADING))
+        dims.sort(key=lambda dim: _RANKS.get(dim, 0))
         self.name, self.dims = name, dims
         self.array = array.transpose(*dims, place.y, place.x, transpose_coords=False)
         self.units = labels.units_of(array)
@@ -124,7 +123,7 @@ class Series:
         return [converted[i] for i in positions.set_dims(sizes).values.flat]
 
     def _periods(self) -> list[Period | None]:
-        """A map lasts from its valid time to the next step's; the last, as long as the one before."""
+        """A map lasts until the next step's valid time; the last, as long as the one before."""
         dated = [name for name in ("valid_time", "time", "step") if name in self._tagged()]
         if not dated or (dated[0] == "step" and not self._steps_are_dates()):
             return [None] * self.count
@@ -159,4 +158,5 @@ def series_in(ds: xr.Dataset, place: Place) -> list[Series]:
     if "threshold" not in ds.dims and maps.keys() & set(_OF_AN_EVENT):
         for name in maps.keys() - set(_OF_AN_EVENT):  # a scalar coordinate labels every variable
             maps[name] = maps[name].drop_vars("threshold", errors="ignore")
-    return [Series(name, array, place) for name, array in maps.items()]
+    names = sorted(maps, key=lambda name: name not in ("exceedance", "probability"))  # on top
+    return [Series(name, maps[name], place) for name in names]

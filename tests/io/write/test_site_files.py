@@ -1,0 +1,64 @@
+"""GeoJSON and CSV."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from synthetic import at_sites
+
+from xuncert import OutputError
+from xuncert.io.write import layer_notes, to_csv, to_geojson, write_layers
+
+
+def features(path):
+    return json.loads(path.read_text(), parse_constant=pytest.fail)["features"]
+
+
+def test_text_is_no_formula_and_numbers_stay_numbers(tmp_path):
+    table = pd.DataFrame({"=1+1": ["@x", "-a", "<b>"], "bias": [-1.5, 2, np.nan]})
+    (path,) = to_csv(table, tmp_path / "a.csv")
+    assert path.read_text().splitlines() == ["'=1+1,bias", "'@x,-1.5", "'-a,2.0", "<b>,"]
+    assert table.iloc[0, 0] == "@x"
+
+
+def test_sites_get_csv_and_geojson_in_place_of_rasters(tmp_path, result):
+    sites = at_sites([[1, 2, 3], [4, np.inf, np.nan]]).assign_coords(
+        x=("site", [500_000, np.nan]),
+        y=("site", [0, 0]),
+        valid_time=("step", xr.date_range("2001-02-30", periods=1, calendar="360_day")),
+        spatial_ref=result["spatial_ref"].variable,
+    )
+    table, points = write_layers(sites, tmp_path)
+    assert pd.read_csv(table)["forecast_q10"].tolist() == [1, 4]
+    placed, lost = features(points)
+    assert placed["geometry"] == {"type": "Point", "coordinates": [15, 0]}
+    assert placed["properties"]["forecast_q90"] == 3
+    assert placed["properties"]["valid_time"].startswith("2001-02-30")
+    assert lost["geometry"] is lost["properties"]["forecast_q50"] is None
+    assert layer_notes(sites) == []
+    with pytest.raises(OutputError, match="to_geojson"):
+        sites.uncert.to_geotiff(tmp_path)
+
+
+def test_sites_without_a_crs_are_not_passed_off_as_degrees(tmp_path):
+    sites = at_sites([[1, 2, 3]]).assign_coords(x=("site", [5.0]), y=("site", [5.0]))
+    assert write_layers(sites, tmp_path) == [tmp_path / "sites.csv"]
+    assert "no CRS" in layer_notes(sites)[0]
+    with pytest.raises(OutputError, match="crs="):
+        to_geojson(sites, tmp_path / "a.geojson")
+
+
+def test_a_table_of_longitudes_needs_no_crs(tmp_path):
+    (path,) = to_geojson(pd.DataFrame({"lon": [350.0], "lat": [5.0]}), tmp_path / "a.geojson")
+    assert features(path)[0]["geometry"]["coordinates"] == [-10, 5]
+
+
+def test_outlines_are_converted_to_degrees(tmp_path):
+    ring = [[500_000, 0], [500_000, 110_530], [611_280, 0], [500_000, 0]]
+    table = pd.DataFrame({"rank": [1], "geometry": [{"type": "Polygon", "coordinates": [ring]}]})
+    (feature,) = features(*to_geojson(table, tmp_path / "a.geojson", "EPSG:32633"))
+    expected = [[[15, 0], [15, 1], [16, 0], [15, 0]]]
+    np.testing.assert_allclose(feature["geometry"]["coordinates"], expected, atol=1e-3)
+    assert feature["properties"] == {"rank": 1}
