@@ -1,0 +1,37 @@
+site_name: xuncert
+site_description: Calibrate, verify and map the uncertainty of gridded forecasts
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+nav:
+  - Quick start: index.md
+  - Your data: data.md
+  - Calibrating: calibrating.md
+  - Choosing a method: methods.md
+  - Probabilities and hotspots: probabilities.md
+  - Reading the scores: scores.md
+  - Monte-Carlo maps: monte-carlo.md
+  - Plots and the report: plots.md
+  - QGIS: qgis.md
+  - The command line: commands.md
+  - The catalog: catalog.md
+  - Clusters: clusters.md
+  - Moving from GeoPrior: geoprior.md
+  - API: api.md
+  - Performance: performance.md
