@@ -47,9 +47,8 @@ class Space:
         """Classes go by their rank, so that any two lie at least the cap apart."""
         result = features * self.weights
         for j, layer in enumerate(self.layers):
-            if layer.categorical and layer.classes is not None:
-                ranks = np.searchsorted(layer.classes, features[:, j])
-                result[:, j] = np.where(layer.unseen(features[:, j]), -1, ranks) * self.weights[j]
+            if layer.categorical:
+                result[:, j] = layer.ranks(features[:, j]) * self.weights[j]
         return result
 
 

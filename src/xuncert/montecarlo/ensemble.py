@@ -21,6 +21,8 @@ from xuncert.stats.jit import Array
 MAX_KEPT = 250_000_000
 """Residuals that `keep_runs=True` may hold."""
 _WAVE = 16
+_BATCH = 50
+"""Runs per task, where a run costs less than the scheduling of it."""
 _FEW_SAMPLES = 20_000
 
 
@@ -92,40 +94,43 @@ class Bench:
         self, recipe: Recipe, resampling: Resampling, tally: Tally | None
     ) -> Iterator[tuple[tuple[Any, ...], list[Fitted]]]:
         """Each wave's runs where they are, and their reports. Earlier waves can be let go."""
-        light = recipe.by_coefficients and len(self.samples) <= _FEW_SAMPLES
-        size = max(_WAVE, 2 * _workers()) * (16 if light else 1)
+        batch = _BATCH if recipe.by_coefficients and len(self.samples) <= _FEW_SAMPLES else 1
+        size = max(_WAVE, 2 * _workers()) * batch
         runs = enumerate(resampling.splits())
         while wave := list(itertools.islice(runs, size)):
-            fitted = self._fitted(recipe, wave)
-            (reports,) = dask.compute(dask.delayed(_reports)(fitted, recipe.by_coefficients))
+            fitted = self._fitted(recipe, wave, batch)
+            reports = dask.delayed(_reports)(fitted, recipe.by_coefficients).compute()
             for (_, split), report in zip(wave, reports, strict=True):
                 if tally is not None:
                     residuals = self.cases.target[split.test] - report.predictions
                     tally.add(split, residuals, report.sensitivity)
             yield fitted, reports
 
-    def _fitted(self, recipe: Recipe, wave: list[tuple[int, Split]]) -> tuple[Any, ...]:
-        """Each run's `Fitted`, which stays on the worker that made it."""
+    def _fitted(self, recipe: Recipe, wave: list[tuple[int, Split]], batch: int) -> tuple[Any, ...]:
+        """A list of `Fitted` per batch of runs, which stays on the worker that made it."""
         moved: Any = [None] * len(wave)
         for noise in recipe.noises:
             if noise.on == POSITION:
                 moved = moved_features(noise, self.samples, recipe.seed, [run for run, _ in wave])
+        runs = [(*run, features) for run, features in zip(wave, moved, strict=True)]
         shared = held(recipe), held(self.cases)
-        fit = dask.delayed(fit_run, pure=False)
-        tasks = (
-            fit(*shared, run, held(split), held(m))
-            for (run, split), m in zip(wave, moved, strict=True)
-        )
-        return tuple(dask.persist(*tasks))
+        batches = (held(runs[start : start + batch]) for start in range(0, len(runs), batch))
+        return tuple(dask.persist(*(dask.delayed(_fit_runs)(*shared, own) for own in batches)))
 
 
-def _reports(runs: Sequence[Fitted], with_coefficients: bool) -> list[Fitted]:
+def _fit_runs(
+    recipe: Recipe, cases: Cases, runs: Sequence[tuple[int, Split, Array | None]]
+) -> list[Fitted]:
+    return [fit_run(recipe, cases, *run) for run in runs]
+
+
+def _reports(batches: Sequence[Sequence[Fitted]], with_coefficients: bool) -> list[Fitted]:
     """The small part of each run: its coefficients, or nothing, in the estimator's place."""
 
     def small(model: Any) -> Array | None:
         return np.append(model.intercept_, model.coef_) if with_coefficients else None
 
-    return [fitted._replace(estimator=small(fitted.estimator)) for fitted in runs]
+    return [one._replace(estimator=small(one.estimator)) for batch in batches for one in batch]
 
 
 def _workers() -> int:

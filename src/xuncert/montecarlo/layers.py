@@ -69,11 +69,15 @@ class Layer:
         """Where no sample has the value: another class, or any other than the only one sampled."""
         if self.classes is None:
             return np.zeros(len(values), bool)
-        return ~np.isin(values, self.classes)
+        return self.ranks(values) < 0
+
+    def ranks(self, values: Array) -> Array:
+        """Each value's position among the sampled classes, or -1."""
+        return np.asarray(pd.Index(self.classes).get_indexer(values))
 
     def indicators(self, values: Array) -> Array:
         """A column per sampled class. An unseen class has none set."""
-        return np.asarray(values[:, None] == self.classes, np.float64)
+        return np.asarray(np.ravel(self.classes)[:, None] == values, np.float64).T
 
     def own_values(self, values: Array) -> Array:
         """The values as the user gave them: labels for text, and integers for class codes."""

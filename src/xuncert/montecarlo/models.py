@@ -42,6 +42,8 @@ class Model(NamedTuple):
     def for_run(self, vary: Mapping[str, Any], seed: int, run: int, reseed: bool) -> Any:
         """A fresh estimator, with this run's draw of each varied parameter."""
         drawn = {n: _drawn(options, generator(seed, "vary", n, run)) for n, options in vary.items()}
+        if self.has_fixed_basis:
+            return BasisRegression(self.estimator.groups, drawn.get("alpha", self.estimator.alpha))
         fresh = self._replace(estimator=clone(self.estimator).set_params(**drawn))
         states = {n: random_state(seed, "estimator", n, run * reseed) for n in fresh.unseeded()}
         return fresh.estimator.set_params(**states)

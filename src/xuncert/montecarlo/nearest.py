@@ -63,7 +63,7 @@ class Neighbours(NamedTuple):
         return out
 
     def _centred(self, queries: Array) -> Array:
-        return np.ascontiguousarray(queries - self.centre, np.float32)
+        return np.subtract(queries.T, self.centre[:, None], out=np.empty(queries.shape[::-1], "f4"))
 
 
 def _split(points: Array, members: Array, size: int, caps: Array) -> list[Array]:
@@ -85,12 +85,12 @@ def _search(
     count, axes, size = leaves.shape
     boxes, squares = np.empty(count, np.float32), np.empty(size, np.float32)
     box_bits, square_bits = boxes.view(np.int32), squares.view(np.int32)
-    found = np.empty(len(queries), np.int32)
-    for i in range(len(queries)):
+    found = np.empty(len(out), np.int32)
+    for i in range(len(out)):
         for leaf in range(count):
             boxes[leaf] = 0
         for axis in range(axes):
-            value, cap = queries[i, axis], caps[axis]
+            value, cap = queries[axis, i], caps[axis]
             for leaf in range(count):
                 gap = value - min(max(value, low[axis, leaf]), high[axis, leaf])
                 boxes[leaf] += min(gap * gap, cap)
@@ -105,7 +105,7 @@ def _search(
             for k in range(size):
                 squares[k] = 0
             for axis in range(axes):
-                value, cap = queries[i, axis], caps[axis]
+                value, cap = queries[axis, i], caps[axis]
                 for k in range(size):
                     gap = value - leaves[leaf, axis, k]
                     squares[k] += min(gap * gap, cap)
@@ -124,11 +124,11 @@ def _gather(
     boxes, squares = np.empty(count, np.float32), np.empty(size, np.float32)
     first, second = np.empty(size, np.float32), np.empty(size, np.float32)
     per_radius, one, zero = np.float32(1 / radius), np.float32(1), np.float32(0)
-    for i in range(len(queries)):
+    for i in range(len(out)):
         for leaf in range(count):
             boxes[leaf] = 0
         for axis in range(axes):
-            value = queries[i, axis]
+            value = queries[axis, i]
             for leaf in range(count):
                 gap = value - min(max(value, low[axis, leaf]), high[axis, leaf])
                 boxes[leaf] += gap * gap
@@ -140,7 +140,7 @@ def _gather(
             for k in range(size):
                 squares[k] = 0
             for axis in range(axes):
-                value = queries[i, axis]
+                value = queries[axis, i]
                 for k in range(size):
                     gap = value - leaves[leaf, axis, k]
                     squares[k] += gap * gap

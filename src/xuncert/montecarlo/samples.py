@@ -184,8 +184,9 @@ def _complete(
     }
     kept, left_out = _kept({**faults, **gaps})
     sites = sites.assign_coords(site=row_labels(table).to_numpy()).isel(site=kept)
+    features = features[kept]
     return Samples(
-        target, attrs, observed[kept], _sampled(layers, features[kept]), features[kept], sites, kept,
+        target, attrs, observed[kept], _sampled(layers, features), features, sites, kept,
         cells[kept], table, rasters, left_out,
     )  # fmt: skip
 

@@ -160,12 +160,10 @@ def _samples(
         if target not in rasters:
             raise InputError(f"target= names {target!r}, but the rasters are {list(rasters)}.")
         return from_raster(rasters[target], rasters.drop_vars(target), categorical)
-    kinds = (type(value).__name__ for value in (points, covariates, target))
+    kinds = ", ".join(type(value).__name__ for value in (points, covariates, target))
     raise OptionError(
         "Give points as a DataFrame with target= naming one of its columns; or no points, and "
-        "rasters as both target= and covariates=. Got points: {}, covariates: {}, target: {}.".format(
-            *kinds
-        )
+        f"rasters as both target= and covariates=. The three were: {kinds}."
     )
 
 

@@ -4,6 +4,7 @@ A state has, along `moment`, each cell's mean and centred sum of squares. Runs e
 order, cell by cell, so that it does not depend on the chunks or on how runs are batched.
 """
 
+import itertools
 import math
 import uuid
 from collections.abc import Callable, Sequence
@@ -50,7 +51,7 @@ class Surface:
     def advanced(
         self, state: xr.DataArray | None, recipe: Recipe, fitted: Sequence[Any]
     ) -> xr.DataArray:
-        """The state after some more runs, each a delayed `Fitted`."""
+        """The state after some more runs, given as delayed lists of `Fitted`."""
         earlier = () if state is None else (state,)
         shared = dask.delayed([held(recipe), list(fitted)])
         later = self.mapped(_add_runs, 2, shared, *self._numbers, *earlier).rename(column="moment")
@@ -99,14 +100,14 @@ def _map_block(
     return result
 
 
-def _add_runs(shared: tuple[Recipe, list[Fitted]], features: Array, *arrays: Array) -> None:
-    recipe, runs = shared
+def _add_runs(shared: tuple[Recipe, list[list[Fitted]]], features: Array, *arrays: Array) -> None:
+    recipe, batches = shared
     by_row, by_column, *earlier, out = arrays
     for piece in pieces_of(len(features), _RUN_PIECE):
         part, cells = features[piece], by_row[piece] + by_column[piece]
         mean, squares = earlier[0][piece].T.copy() if earlier else np.zeros((2, len(part)))
         design = None if recipe.perturbs_map else recipe.model.encode(part)
-        for fitted in runs:
+        for fitted in itertools.chain.from_iterable(batches):
             with running(recipe.model, fitted.run):
                 if design is None:
                     noisy = noisy_features(recipe.noises, part, cells, recipe.seed, fitted.run)

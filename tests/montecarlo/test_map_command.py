@@ -1,0 +1,110 @@
+"""`xuncert map`, and its catalog job."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import rioxarray
+import xarray as xr
+from landscape import rasters, samples, table, truth
+from sklearn.linear_model import Ridge
+from typer.testing import CliRunner
+
+import xuncert
+from xuncert.cli import app
+
+LAYERS = rasters()
+POINTS = samples(LAYERS, 50).assign(note="=1+1")
+POINTS.loc[3, "clay"] = np.nan
+RASTERS = "height.tif wet.tif soil.tif"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    POINTS.to_csv("field.csv", index=False)
+    for name, layer in LAYERS.items():
+        layer.rio.to_raster(f"{name}.tif")
+
+
+def command(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False).output
+
+
+def band(path):
+    with rioxarray.open_rasterio(path) as array:
+        return array.load()
+
+
+def test_the_command_writes_what_python_returns(tmp_path):
+    output = command(
+        f"map field.csv {RASTERS} --target clay --categorical soil --repeats 2 --estimator Ridge "
+        "--parameter fit_intercept=true --vary alpha=0.1,1e1 --noise 0.5 --noise wet=5% "
+        "--transform log --threshold 25 --seed 4"
+    )
+    expected = xuncert.monte_carlo(
+        Ridge(), POINTS, LAYERS, "clay", categorical="soil", repeats=2, vary={"alpha": [0.1, 10]},
+        noise={"clay": 0.5, "wet": "5%"}, transform="log", seed=4,
+    )  # fmt: skip
+    assert "1 without a target value" in output
+    assert "soil: raster, 3 classes" in output
+    for name in ("error_sd", "prediction_sd", "applicable"):
+        np.testing.assert_allclose(band(f"out/{name}.tif")[0], expected[name], rtol=1e-5)
+        assert (tmp_path / f"out/{name}.qml").exists()
+    chance = band("out/exceedance_gt25.tif")
+    np.testing.assert_allclose(chance[0], expected.uncert.exceedance(25).squeeze(), atol=1e-5)
+    with xr.open_dataset("out/maps.nc") as saved:
+        np.testing.assert_allclose(saved["forecast"].transpose("y", "x", ...), expected["forecast"])
+    points = pd.read_csv("out/points.csv")
+    assert list(points.columns[:4]) == list(POINTS.columns)
+    assert points["note"][0] == "'=1+1"
+    np.testing.assert_allclose(points["site_residual_sd"].drop(3), expected["site_residual_sd"])
+    features = json.loads((tmp_path / "out/points.geojson").read_text())["features"]
+    assert len(features) == 50
+    assert features[3]["properties"]["site_rmse"] is None
+    assert features[0]["geometry"]["coordinates"] == pytest.approx([13.75, 45.13], abs=0.05)
+
+
+def test_columns_give_points_only(tmp_path):
+    table(LAYERS, POINTS).to_csv("field.csv", index=False)
+    output = command("map field.csv height wet --target clay --repeats 1 --threshold 25")
+    points = pd.read_csv("out/points.csv")
+    assert points[["forecast_q10", "error_sd", "exceedance_25"]].notna().sum().eq(49).all()
+    assert not list(tmp_path.glob("out/*.tif"))
+    assert "--crs" in output
+
+
+def test_a_catalog_job_maps_a_raster_under_a_scenario(tmp_path):
+    truth(LAYERS).rio.to_raster("biomass.tif")
+    (LAYERS["height"] + 1).rio.to_raster("later.tif")
+    (tmp_path / "data_catalog.yaml").write_text(
+        "datasets: {terrain: {path: [height.tif, wet.tif]}}\n"
+        "jobs:\n  future: {command: map, points: biomass.tif, covariates: [terrain, soil.tif],\n"
+        "    categorical: [soil], estimator: linear, repeats: 2, scenario: {height: later.tif}}"
+    )
+    command("run future -o out")
+    np.testing.assert_allclose(band("out/prediction_mean.tif")[0], truth(LAYERS) + 1, rtol=1e-5)
+    assert abs(band("out/residual_sd.tif")).max() < 1e-6
+
+
+def test_a_dry_run_writes_nothing(tmp_path):
+    assert "10 x 10 folds" in command(f"map field.csv {RASTERS} --target clay --dry-run")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"field.csv {RASTERS}", "--target"),
+        ("field.csv --target clay", "either as rasters or as columns"),
+        ("field.csv wet.tif x --target clay", "not both"),
+        ("field.csv wet.tif --target clay --estimator Rigde", "Ridge"),
+        ("field.csv wet.tif --target clay --estimator SVR --parameter depth=1", "depth"),
+        ("points.csv wet.tif --target clay -o .", "would be overwritten"),
+    ],
+)
+def test_bad_commands_are_explained(line, message):
+    POINTS.to_csv("points.csv")
+    with pytest.raises(xuncert.XuncertError, match=message):
+        command(f"map {line}")
