@@ -43,8 +43,11 @@ def crs_text(crs: "pyproj.CRS") -> str:
     """A short name for a CRS."""
     if code := crs.to_json_dict().get("id"):
         return f"{code['authority']}:{code['code']} ({crs.name})"
+    if crs.is_bound and crs.source_crs:
+        return crs_text(crs.source_crs)
     method = crs.coordinate_operation.method_name if crs.coordinate_operation else "degrees"
-    return f"{method}, with no EPSG code" if crs.name in ("undefined", "unknown") else crs.name
+    unnamed = crs.name in ("undefined", "unknown", "unnamed")
+    return f"{method}, with no EPSG code" if unnamed else crs.name
 
 
 def with_crs(ds: xr.Dataset, main: Hashable, hint: str | None, option: str = "crs") -> xr.Dataset:
@@ -80,7 +83,7 @@ def same_crs(first: "pyproj.CRS", second: "pyproj.CRS", at: xr.Dataset | xr.Data
         return False
     x, y = (np.ravel(at[name].values).astype(np.float64) for name in "xy")
     corners = np.array([[x.min(), x.max()], [y.min(), y.max()]])
-    shift = np.abs(np.array(transformed(*corners, first, second)) - corners)
+    shift = np.abs(np.array(transformed(corners[0], corners[1], first, second)) - corners)
     if first.is_geographic and second.is_geographic:
         shift = np.abs((shift + 180) % 360 - 180)
     least = 1e-5 if first.is_geographic else 1.0

@@ -48,7 +48,7 @@ def _items(value: Any) -> Any:
     if isinstance(value, str):
         value = value.strip("[]() ").split(",")
     value = getattr(value, "values", value)
-    many = isinstance(value, Iterable) and getattr(value, "ndim", 1)
+    many = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     return tuple(map(_label, value if many else [value]))
 
 
@@ -56,7 +56,8 @@ def _pairs(value: Any) -> Any:
     if isinstance(value, str):
         if not all("=" in pair for pair in value.split(",")):
             raise ValueError("write it as NAME=VALUE, with commas between pairs")
-        value = dict(map(str.strip, pair.split("=", 1)) for pair in value.split(","))
+        pairs = (pair.partition("=") for pair in value.split(","))
+        value = {name.strip(): label.strip() for name, _, label in pairs}
     return value
 
 

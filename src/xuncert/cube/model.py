@@ -15,7 +15,7 @@ from xuncert.cube.intake.outcomes import with_outcomes
 from xuncert.cube.intake.quantiles import KNOWN_DIMS, with_levels, with_spread
 from xuncert.cube.intake.selection import selected, without_extra_dims
 from xuncert.cube.intake.steps import with_steps
-from xuncert.cube.intake.table import SETTLED, from_table
+from xuncert.cube.intake.table import SETTLED, from_table, is_wide
 from xuncert.cube.intake.variables import fields_of, gathered
 from xuncert.errors import InputError
 
@@ -43,8 +43,7 @@ def as_forecast(obj: Any, observed: Any = None, **hints: Any) -> xr.Dataset:
     ds = obj
     if isinstance(obj, pd.DataFrame):
         ds = from_table(obj, given)
-        wide = "step" in ds.dims and "step" not in ds.get("table_row", ds).dims
-        given = given.without(*SETTLED, *(["steps"] if wide else []))
+        given = given.without(*SETTLED, *(["steps"] if is_wide(ds) else []))
     elif isinstance(obj, xr.DataArray):
         ds = obj.to_dataset(name="forecast" if obj.name in (None, *obj.coords) else obj.name)
     elif not isinstance(obj, xr.Dataset):
@@ -59,7 +58,8 @@ def as_forecast(obj: Any, observed: Any = None, **hints: Any) -> xr.Dataset:
         ds = with_levels(ds, given)
     else:
         ds = without_extra_dims(ds, "probability", (*ORDER[:-1], "threshold"))
-    return _in_order(with_outcomes(ds, choice.kind, observed, given))
+    ds = with_outcomes(ds, choice.kind, observed, given)
+    return _in_order(ds) if ds is obj else _main_first(_in_order(ds), choice.kind)
 
 
 def understood(ds: xr.Dataset, hints: Hints) -> tuple[xr.Dataset, Choice]:
@@ -75,6 +75,14 @@ def with_axes(ds: xr.Dataset, main: Hashable, hints: Hints) -> xr.Dataset:
     """`select=` may name a dim as the input does, or as the data model does."""
     ds = selected(named_axes(selected(ds, hints.select), main, hints.dims), hints.select)
     return with_crs(ds, main, hints.crs)
+
+
+def _main_first(ds: xr.Dataset, main: str) -> xr.Dataset:
+    """A Dataset lists its dims as they occur in its variables."""
+    variables = {name: ds.variables[name] for name in (main, *ds.data_vars)}
+    result = xr.Dataset(variables, attrs=ds.attrs).assign_coords(ds.coords)
+    result.encoding = ds.encoding
+    return result
 
 
 def _in_order(ds: xr.Dataset) -> xr.Dataset:

@@ -56,9 +56,9 @@ def _as_read(ds: xr.Dataset, columns: list[Column]) -> pd.DataFrame:
     return pd.DataFrame(data)
 
 
-def _positions(ds: xr.Dataset, column: Column) -> dict[str, Any]:
+def _positions(ds: xr.Dataset, column: Column) -> dict[Hashable, Any]:
     """Of the column's level and step; None for one that the forecast no longer has."""
-    where: dict[str, int | None] = {}
+    where: dict[Hashable, int | None] = {}
     if column.level is not None:
         kept = "quantile" in ds.variables[column.variable].dims
         where["quantile"] = find_level(levels_of(ds), column.level) if kept else None

@@ -44,6 +44,15 @@ def named_axes(ds: xr.Dataset, main: Hashable, stated: Mapping[Role, str] | None
     return with_degrees(ds, old_names)
 
 
+def bounds_in(ds: xr.Dataset) -> set[Hashable]:
+    """The variables that hold the edges of cells or periods."""
+    attrs = (source for v in ds.variables.values() for source in (v.attrs, v.encoding))
+    named = {
+        str(source[key]) for source in attrs for key in ("bounds", "climatology") if key in source
+    }
+    return {n for n in ds.variables if n in named or str(n).endswith(("_bnds", "_bounds"))}
+
+
 class _Search:
     """Gives each axis a dim, a variable of labels, both or neither."""
 
@@ -174,12 +183,7 @@ def _cf_space(ds: xr.Dataset, dims: Dims) -> dict[Role, list[Hashable]]:
 
 def _renamed(ds: xr.Dataset, labels: dict[Hashable, str], dims: dict[Hashable, str]) -> xr.Dataset:
     """With new names, without the cell bounds that the old names point to."""
-    bounds = {
-        source.get(key)
-        for name in labels
-        for source in (ds.variables[name].attrs, ds.variables[name].encoding)
-        for key in ("bounds", "climatology")
-    }
+    bounds = bounds_in(ds)
     taken = {*labels.values(), *dims.values()}
     parts: tuple[dict[Hashable, Any], dict[Hashable, Any]] = ({}, {})
     for name, old in ds.variables.items():

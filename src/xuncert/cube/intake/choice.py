@@ -13,7 +13,9 @@ from xuncert.cube.limits import check_level_count
 from xuncert.errors import InputError, LevelError, OptionError
 from xuncert.stats.jit import Array
 
-_PROBABILITY = re.compile(r"(^|_)(proba?|probability|probabilities)(_|$)|^exceedance$|^p_exceed")
+_PROBABILITY = re.compile(
+    r"(^|_)(proba?|probability|probabilities)(_|$)|^exceedance(_|$)|^p_exceed"
+)
 _EVENT = re.compile(r"(^|_)event$")
 
 
@@ -61,7 +63,7 @@ def chosen_observed(fields: Mapping[Hashable, Field], choice: Choice, hints: Hin
     for wanted in (stem, "", "y"):
         if found_names := [name for name in others if stems[name] == wanted]:
             return _only(found_names, "observations", "observed_variable")
-    unrelated = choice.kind == "probability" or stem in ("", "forecast", "pred", "y_pred")
+    unrelated = choice.kind == "probability" or stem in ("", "forecast", "value", "pred", "y_pred")
     rest = [name for name in others if stems[name] is not None and unrelated]
     return rest[0] if len(rest) == 1 else None
 
@@ -106,6 +108,10 @@ def observed_stem(name: Hashable) -> str | None:
     if words[-1] in OBSERVED:
         return "_".join(words[:-1])
     return "_".join(words[1:]) if words[0] in OBSERVED else None
+
+
+def is_probability(name: Hashable) -> bool:
+    return _PROBABILITY.search(plain(name)) is not None
 
 
 def level_sets(names: Sequence[Hashable]) -> dict[str, dict[Hashable, str]]:
@@ -165,7 +171,7 @@ def _guessed(fields: Mapping[Hashable, Field], hints: Hints) -> Choice:
         stem = str(_only(list(sets), "the forecast", "variable"))
         return _of_set(stem, sets[stem], hints)
     widest = _widest(fields)
-    if probabilities := [name for name in widest if _PROBABILITY.search(plain(name))]:
+    if probabilities := [name for name in widest if is_probability(name)]:
         return Choice("probability", (_only(probabilities, "the probability", "probability"),))
     rest = [name for name in widest if observed_stem(name) is None] or widest
     if len(rest) > 1:
@@ -178,8 +184,9 @@ def _guessed(fields: Mapping[Hashable, Field], hints: Hints) -> Choice:
 
 
 def _of_one(name: Hashable, fields: Mapping[Hashable, Field]) -> Choice:
-    is_probability = not fields[name].spread and _PROBABILITY.search(plain(name))
-    return Choice("probability" if is_probability else "forecast", (name,))
+    if is_probability(name) and not fields[name].spread:
+        return Choice("probability", (name,))
+    return Choice("forecast", (name,))
 
 
 def _of_set(stem: str, tokens: dict[Hashable, str], hints: Hints) -> Choice:

@@ -71,6 +71,6 @@ def _evenly_spaced(axis: Axis, most: float) -> Axis | None:
     across_seam = abs(len(even) * spacing - 360) < spacing / 2 and (np.diff(places) > 1).sum() == 1
     if len(even) == len(labels) or across_seam:
         return axis
-    even[places] = labels
+    even = np.interp(np.arange(len(even)), places, labels)
     whole = axis.labels.dtype.kind in "iu"
     return Axis((np.round(even) if whole else even).astype(axis.labels.dtype), places[axis.codes])

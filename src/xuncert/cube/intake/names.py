@@ -39,7 +39,7 @@ AXIS_NAMES: dict[Role, tuple[str, ...]] = {
     ),
     "valid_time": (
         *("valid_time", "coord_t", "valid_date", "target_time", "target_date", "time"),
-        *("time_counter", "datetime", "timestamp", "date", "year", "t"),
+        *("time_centered", "time_counter", "datetime", "timestamp", "date", "year", "t"),
     ),
     "site": (
         *("site", "sites", "site_id", "station", "stations", "station_id", "location", "point"),
@@ -65,7 +65,7 @@ _UNITS = re.compile(r"\s*[(\[]([^()\[\]]{1,40})[)\]]$")
 @functools.lru_cache(maxsize=4096)
 def plain(name: Hashable) -> str:
     """A name in lower case, with underscores between its words, and without units in brackets."""
-    return re.sub(r"[\s_-]+", "_", _UNITS.sub("", str(name).strip()).lower())
+    return re.sub(r"(?:[\s_-]|,\s)+", "_", _UNITS.sub("", str(name).strip()).lower())
 
 
 def bracketed_units(name: Hashable) -> str | None:

@@ -81,20 +81,18 @@ def _in_time(array: xr.DataArray, like: xr.DataArray, hints: Hints) -> xr.DataAr
     """By valid time if both have one, and else by the labels of inits and steps."""
     times, wanted = array.coords.get("valid_time"), _valid_times(like)
     along = [dim for dim in ("init", "step", "valid_time") if dim in array.dims]
-    if times is not None and wanted is not None and list(times.dims) == along and len(along) <= 1:
-        if _comparable(wanted.values, times.values):
-            return _by_valid_time(array, times, wanted, like)
+    is_series = times is not None and list(times.dims) == along and len(along) <= 1
+    if is_series and wanted is not None and _comparable(wanted.values, array["valid_time"].values):
+        return _by_valid_time(array, array["valid_time"], wanted, like)
     if "valid_time" in array.dims:
         return _series_as_steps(array, like)
-    if "step" in array.coords and "step" not in array.dims:
-        array = array.expand_dims("step") if not array["step"].ndim else array
+    scalars = [n for n in ("init", "step") if n in array.coords and not array[n].ndim]
+    array = array.expand_dims([name for name in scalars if name in like.coords])
     if "step" in array.coords and hints.steps is not None:
         positions = label_positions(like["step"].variable, array["step"].variable)
         if positions is None or positions.max() < 0:
             labels = relabelled(array["step"].values, hints.steps)
             array = array if labels is None else array.assign_coords(step=labels)
-    if "init" in array.coords and "init" in like.coords and not array["init"].ndim:
-        array = array.expand_dims("init")
     return array
 
 
@@ -142,18 +140,16 @@ def _by_valid_time(
 
 def _time_positions(wanted: Array, held: Array, unit: str | None) -> Array:
     """Exactly; or by year, month or day, if the steps count those and each has one observation."""
-    ours, theirs = (date_keys(v) if kind_of(v) == "dates" else v for v in (np.ravel(wanted), held))
-    if pd.Index(theirs).has_duplicates:
-        repeated = labels_text(held[pd.Index(theirs).duplicated()])
-        raise InputError(f"observed has the time {repeated} more than once. Keep one of each.")
-    if kind_of(wanted) == kind_of(held) == "dates":
-        scale = 10.0 ** DIGITS_BELOW.get(unit or "seconds", 0)
-        scales = (scale, scale) if pd.Index(theirs // scale).is_unique else (1.0, 1.0)
-    else:
-        scales = tuple(1e10 if kind_of(v) == "dates" else 1.0 for v in (wanted, held))  # type: ignore[assignment]
-    if scales != (1.0, 1.0):
-        ours, theirs = ours // scales[0], theirs // scales[1]
-    if pd.Index(theirs).has_duplicates:
+    ours, theirs = _keys(np.ravel(wanted)), _keys(held)
+    if (repeated := pd.Index(theirs).duplicated()).any():
+        raise InputError(
+            f"observed has the time {labels_text(held[repeated])} more than once. Keep one of each."
+        )
+    by_year = kind_of(wanted) != kind_of(held)
+    scale = 10.0 ** DIGITS_BELOW.get("years" if by_year else str(unit), 0)
+    if "dates" in (kind_of(wanted), kind_of(held)) and pd.Index(theirs // scale).is_unique:
+        ours, theirs = ours // scale, theirs // scale
+    elif by_year:
         raise GridMismatchError(
             f"The forecast is for the years {labels_text(wanted, 4)}, but observed has several "
             "times a year. Resample it to one value a year."
@@ -165,6 +161,11 @@ def _time_positions(wanted: Array, held: Array, unit: str | None) -> Array:
             f"forecast: {labels_text(np.unique(wanted), 4)}. Check the period, and step_unit=."
         )
     return positions.reshape(wanted.shape)
+
+
+def _keys(times: Array) -> Array:
+    """Years as `date_keys` has them, so that the two compare."""
+    return date_keys(times) if kind_of(times) == "dates" else times * 10.0 ** DIGITS_BELOW["years"]
 
 
 def _in_space(array: xr.DataArray, like: xr.DataArray, hints: Hints) -> xr.DataArray:

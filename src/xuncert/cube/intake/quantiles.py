@@ -8,7 +8,7 @@ import xarray as xr
 
 from xuncert.cube.align import taken
 from xuncert.cube.dims import ORDER
-from xuncert.cube.hints import Hints, shortlist
+from xuncert.cube.hints import Hints
 from xuncert.cube.intake.choice import labelled_levels
 from xuncert.cube.intake.selection import extra_dims
 from xuncert.cube.intake.tokens import split_level
@@ -31,7 +31,9 @@ def with_spread(ds: xr.Dataset, name: Hashable, hints: Hints) -> xr.Dataset:
         unlabelled = ds.drop_vars([extras[0], "quantile"], errors="ignore")
         return unlabelled.rename_dims({extras[0]: "quantile"})
     if "quantile" in ds.coords or (count == 1 and not extras):
-        level = np.ravel(ds["quantile"].values if "quantile" in ds.coords else hints.levels)
+        level = np.ravel(
+            ds["quantile"].values if "quantile" in ds.coords else np.array(hints.levels)
+        )
         forecast = ds["forecast"].variable
         rest = ds.drop_vars("quantile", errors="ignore")
         one_level = forecast.set_dims((*forecast.dims, "quantile"))
@@ -44,11 +46,10 @@ def with_spread(ds: xr.Dataset, name: Hashable, hints: Hints) -> xr.Dataset:
             f"{ds.sizes[dim]} levels; if members, dims='member={dim}'; else select= one of them."
         )
     raise InputError(
-        f"{name!r} has one value per case, along {shortlist(ds['forecast'].dims)}: it has no "
-        "quantile levels or members, so it is no probabilistic forecast. If it is observations, "
-        f"pass it as observed= beside a forecast; if probabilities, pass probability={str(name)!r}; "
-        "if it is one level or member of several, open all their files together; or, to take it "
-        "as a median, pass levels=0.5."
+        f"{name!r} has no quantile levels or members, so it is no probabilistic forecast. If it "
+        "is observations, pass it as observed= beside a forecast; if probabilities, pass "
+        f"probability={str(name)!r}; if it is one level or member of several, open all their files "
+        "together; or, to take it as a median, pass levels=0.5."
     )
 
 

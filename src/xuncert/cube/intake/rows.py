@@ -1,7 +1,6 @@
 """Where each row of a table belongs in the cube."""
 
 import math
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,57 +9,14 @@ import numpy as np
 import pandas as pd
 
 from xuncert.cube.hints import Hints, Role
+from xuncert.cube.intake.columns import key_axis, row_text
 from xuncert.cube.intake.lattice import Axis, axis_of, combined, grid_of
-from xuncert.cube.intake.names import looked_up, plain, role_of
-from xuncert.cube.times import kind_of, label_text, labels_text, parsed_labels
+from xuncert.cube.intake.names import plain
+from xuncert.cube.times import label_text
 from xuncert.errors import InputError, OptionError
 from xuncert.stats.jit import Array
 
-_NOT_COLUMNS = {"q", "values", "number", "steps", "members", "points", "sites", "stations"}
 _MAYBE_ROW_NUMBERS = {"sample_idx", "sample", "id", "index"}
-_DAY_AND_MONTH = re.compile(r"\d{1,2}([-/.])\d{1,2}\1\d{2,4}")
-
-
-def key_columns(table: pd.DataFrame, hints: Hints) -> dict[Role, Hashable]:
-    """The column of each axis."""
-    ranked = sorted(
-        ((known, i) for i, name in enumerate(table.columns) if (known := role_of(name))),
-        key=lambda pair: -pair[0][1],
-    )
-    values = {plain(hints.variable), plain(hints.observed_variable), *_NOT_COLUMNS}
-    keys = {
-        role: table.columns[i] for (role, _), i in ranked if plain(table.columns[i]) not in values
-    }
-    for role, name in (hints.dims or {}).items():
-        if (column := looked_up(name, table.columns, "dims")) is not None:
-            keys = {r: c for r, c in keys.items() if c != column} | {role: column}
-    if ("x" in keys) != ("y" in keys):
-        lone = keys.pop("x" if "x" in keys else "y")
-        if plain(lone) != "y":  # which is a usual name for the observations
-            raise InputError(
-                f"The table has the coordinate {lone!r} but not its partner. Name both, as in "
-                "dims='x=east,y=north'."
-            )
-    return keys
-
-
-def numbers_in(column: pd.Series) -> Array:
-    """A column's values, with NaN for gaps, or an error that names the first that is no number."""
-    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"):
-        parsed = pd.to_numeric(column, errors="coerce")
-        if (bad := parsed.isna() & column.notna()).any():
-            raise InputError(
-                f"The column {column.name!r} must hold numbers, but {row_text(column, bad.argmax())} "
-                f"has {str(column[bad].iloc[0])[:40]!r}. Correct it, or leave it empty."
-            )
-        return np.asarray(parsed.to_numpy(np.float64, na_value=np.nan))
-    return np.asarray(column.to_numpy())
-
-
-def row_text(table: pd.DataFrame | pd.Series, position: int) -> str:
-    """A row as a user would find it: counted from 1, below the header."""
-    label = table.index[position]
-    return f"row {label + 1 if isinstance(label, int | np.integer) else label}"
 
 
 @dataclass
@@ -97,11 +53,14 @@ class Rows:
 
 def placed(table: pd.DataFrame, keys: dict[Role, Hashable], hints: Hints) -> Rows:
     """The rows along init, step or valid_time, then the places, then members or levels."""
-    axes = {
-        role: _key_axis(table[column], role, hints)
-        for role, column in keys.items()
-        if role != "site"
-    }
+    if (
+        "x" in keys
+        and "site" not in (hints.dims or {})
+        and "site" in keys
+        and table[keys["site"]].hasnans
+    ):
+        keys = {role: column for role, column in keys.items() if role != "site"}
+    axes = {role: key_axis(table[column], role, hints) for role, column in keys.items()}
     rows = Rows()
     for dim in ("init", "step"):
         if dim in axes:
@@ -139,64 +98,6 @@ def repeated_rows_error(table: pd.DataFrame, rows: Rows) -> InputError:
     )
 
 
-def _key_axis(column: pd.Series, role: Role, hints: Hints) -> Axis:
-    values = numbers_in(column) if role in ("x", "y") else column
-    if role in ("init", "valid_time") and isinstance(column.dtype, pd.DatetimeTZDtype):
-        values = column.dt.tz_convert(None)
-    axis = axis_of(values, sort=role in ("x", "y"))
-    empty = axis.codes < 0 if role not in ("x", "y") else ~np.isfinite(values)
-    if empty.any():
-        raise InputError(
-            f"The table's {row_text(column, int(empty.argmax()))} has no {column.name!r}. Fill "
-            "it in, or remove the row."
-        )
-    if role in ("x", "y"):
-        return axis
-    labels = axis.labels
-    if labels.dtype.kind == "O" and role in ("init", "valid_time") and kind_of(labels) != "dates":
-        labels = _dates(labels, column.name, hints.date_format)
-    elif labels.dtype.kind == "O" and role == "step":
-        labels = parsed_labels(tuple(labels))
-    elif labels.dtype.kind == "f" and role != "quantile" and (labels == np.round(labels)).all():
-        labels = labels.astype(np.int64)
-    if labels.dtype.kind in "iu" and role in ("init", "valid_time") and labels.min() > 10_000_000:
-        labels = _dates(labels.astype(str), column.name, hints.date_format or "ISO8601")
-    ordered = axis_of(labels, sort=kind_of(labels) != "names")
-    return Axis(ordered.labels, ordered.codes[axis.codes])
-
-
-def _dates(labels: Array, name: Hashable, date_format: str | None) -> Array:
-    """Dates of text. Where day and month could be either way round, that is an error."""
-    texts = pd.Index([str(label).strip() for label in labels])
-    if date_format is None and _DAY_AND_MONTH.match(texts[0]):
-        attempts: list[dict[str, Any]] = [
-            {"format": _day_month_format(texts[0], day_first)} for day_first in (True, False)
-        ]
-    else:
-        attempts = [{"format": date_format or "mixed"}, {"format": "ISO8601"}]
-    tried = (pd.to_datetime(texts, errors="coerce", utc=True, **options) for options in attempts)
-    readings = [dates.tz_convert(None) for dates in tried if not dates.hasnans]
-    if readings and (date_format or readings[0].equals(readings[-1])):
-        return np.asarray(readings[0])
-    if readings:
-        raise OptionError(
-            f"The dates in {name!r} ({labels_text(texts, 4)}) may have the day or the month "
-            f"first. Pass date_format={attempts[0]['format']!r} or {attempts[1]['format']!r}."
-        )
-    raise InputError(
-        f"The column {name!r} must hold dates or years, but has {labels_text(texts)}. Correct "
-        f"it, pass date_format= (as in '%d/%m/%Y'), or pass dims='step={name}' if they are steps."
-    )
-
-
-def _day_month_format(example: str, day_first: bool) -> str:
-    date, _, time = example.partition(" ")
-    mark = re.sub(r"\d", "", date)[0]
-    year = "%Y" if len(date.split(mark)[-1]) == 4 else "%y"
-    clock = ":".join(["%H", "%M", "%S"][: time.count(":") + 1]) if time else ""
-    return f"{mark.join(['%d', '%m', year] if day_first else ['%m', '%d', year])} {clock}".strip()
-
-
 def _add_places(
     rows: Rows,
     table: pd.DataFrame,
@@ -220,7 +121,7 @@ def _add_places(
         rows.add("x", grid[1], keys["x"])
         return
     if named or ("site" in keys and plain(keys["site"]) not in _MAYBE_ROW_NUMBERS):
-        rows.add("site", _key_axis_of_names(table[keys["site"]]), keys["site"])
+        rows.add("site", axes["site"], keys["site"])
     else:
         rows.add("site", points)
     for name in ("y", "x"):
@@ -232,20 +133,12 @@ def _add_places(
         rows.coords[name], rows.used[keys[name]] = ("site", values), name
 
 
-def _key_axis_of_names(column: pd.Series) -> Axis:
-    if column.isna().any():
-        raise InputError(
-            f"The table's {row_text(column, column.isna().argmax())} has no {column.name!r}."
-        )
-    return axis_of(column, sort=False)
-
-
 def _add_sites_without_places(
     rows: Rows, table: pd.DataFrame, keys: dict[Role, Hashable], axes: dict[Role, Axis], named: bool
 ) -> None:
     """By their names; else the k-th row of each step is the k-th site."""
     if "site" in keys:
-        sites = _key_axis_of_names(table[keys["site"]])
+        sites = axes["site"]
         numbers_rows = len(sites.labels) == len(table) and math.prod(rows.sizes.values()) > 1
         if named or not numbers_rows:
             rows.add("site", sites, keys["site"])

@@ -1,5 +1,6 @@
 """Dims that the data model has no place for: `select=`, and the error that asks for it."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert.cube.intake.names import looked_up
-from xuncert.cube.times import kind_of, label_text, labels_text, parsed_labels
+from xuncert.cube.times import date_keys, kind_of, label_text, labels_text, parsed_labels
 from xuncert.errors import InputError, OptionError
 from xuncert.stats.jit import Array
 
@@ -21,7 +22,8 @@ def selected(ds: xr.Dataset, select: Mapping[str, Any] | None) -> xr.Dataset:
         if np.ndim(value) or isinstance(value, slice):
             raise OptionError(f"select= takes one label for {key!r}. For several, use sel() after.")
         position = int(np.argmax(matches(np.ravel(ds[name].values), value, name)))
-        ds = ds.isel(dict.fromkeys(ds[name].dims, position))
+        labelled = ds if name in ds.coords else ds.assign_coords({name: ds[name].values})
+        ds = labelled.isel(dict.fromkeys(ds[name].dims, position))
     return ds
 
 
@@ -32,14 +34,11 @@ def matches(labels: Array, value: Any, name: Hashable) -> Array:
         found = np.isclose(labels, value, rtol=1e-7, atol=0)
     elif kind_of(typed) == kind_of(labels) == "durations":
         found = labels == typed[0]
+    elif kind_of(labels) == "dates":
+        digits = re.sub(r"\D", "", str(value))[:14]
+        found = date_keys(labels) == float(digits + "00000101000000"[len(digits) :])
     else:
-        text = str(value).replace("T", " ") if kind_of(labels) == "dates" else str(value)
-        found = np.array(
-            [
-                text in (label_text(x), str(x).replace("T", " ")[: max(19, len(text))])
-                for x in labels
-            ]
-        )
+        found = labels.astype(str) == str(value)
     if not found.any():
         raise OptionError(f"select= asks for {name}={value}, but it has {labels_text(labels, 24)}.")
     return np.asarray(found)
@@ -57,7 +56,7 @@ def without_extra_dims(ds: xr.Dataset, main: Hashable, known: Collection[str]) -
         found = "; ".join(f"{dim} ({labels_text(values)})" for dim, values in labels.items())
         example = ",".join(f"{dim}={label_text(values[0])}" for dim, values in labels.items())
         raise InputError(
-            f"{main!r} has a dim that is none of {', '.join(known)}: {found}. Pass "
+            f"{main} has more dims than the data model: {found}. Pass "
             f"select={example!r} to keep one label, or say which axis it is, as in "
             f"dims='step={several[0]}'."
         )

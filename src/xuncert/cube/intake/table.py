@@ -1,9 +1,6 @@
 """A long or a wide table as a Dataset."""
 
-import math
-import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,33 +17,19 @@ from xuncert.cube.intake.choice import (
     chosen_values,
     observed_stem,
 )
+from xuncert.cube.intake.columns import key_columns
 from xuncert.cube.intake.lattice import axis_of
-from xuncert.cube.intake.names import AXIS_NAMES, NODATA, bracketed_units, looked_up, plain
-from xuncert.cube.intake.rows import Rows, key_columns, numbers_in, placed, repeated_rows_error
+from xuncert.cube.intake.names import looked_up
+from xuncert.cube.intake.rows import placed
 from xuncert.cube.intake.selection import matches
-from xuncert.cube.intake.steps import relabelled
+from xuncert.cube.intake.table_cube import Quantity, Series, TableCube
 from xuncert.cube.intake.tokens import split_level, split_steps
-from xuncert.cube.table_layout import COLUMNS, ROW, Column, columns_text
-from xuncert.cube.times import are_years, label_text
+from xuncert.cube.table_layout import columns_of
+from xuncert.cube.times import are_years
 from xuncert.errors import InputError
-from xuncert.stats.jit import Array
 
 SETTLED = ("variable", "observed_variable", "probability", "event", "select", "dims", "nodata")
 """The hints that a table's Dataset has no more use for."""
-_RESERVED = {
-    *AXIS_NAMES,
-    *("forecast", "forecast_raw", "observed", "probability", "event", "exceedance", "extrapolated"),
-    *("threshold", "evaluation", "spatial_ref", ROW),
-}
-_Series = dict[int | None, Hashable]
-"""The columns of one quantity: by step in a wide table, and under None in a long one."""
-
-
-class _Variable(NamedTuple):
-    series: list[_Series]
-    """One, or one per level."""
-    levels: Array | None = None
-    stem: str = ""
 
 
 def from_table(table: pd.DataFrame, hints: Hints, observations: bool = False) -> xr.Dataset:
@@ -59,12 +42,17 @@ def from_table(table: pd.DataFrame, hints: Hints, observations: bool = False) ->
     steps = _steps_of(next(iter(variables.values()))) if steps_in_names else None
     if steps is not None and "valid_time" in keys and "init" not in keys:
         keys["init"] = keys.pop("valid_time")
-    cube = _Cube(table, placed(table, keys, hints), steps, hints)
+    cube = TableCube(table, placed(table, keys, hints), steps, hints)
     for name, variable in variables.items():
         cube.add_values(name, variable)
     if not observations and not {"member", "quantile"} & keys.keys():
         cube.add_the_rest(keys.get("site"))
     return with_degrees(cube.dataset(), {role: keys[role] for role in ("x", "y") if role in keys})
+
+
+def is_wide(ds: xr.Dataset) -> bool:
+    """Whether the steps came from column names. Such steps have their new labels already."""
+    return any(column.step is not None for column in columns_of(ds))
 
 
 def _checked(table: pd.DataFrame) -> pd.DataFrame:
@@ -73,9 +61,8 @@ def _checked(table: pd.DataFrame) -> pd.DataFrame:
         table = table.set_axis(["_".join(map(str, name)) for name in table.columns], axis=1)
     if named := [name for name in table.index.names if name is not None and name not in table]:
         table = table.reset_index(named)
-    names = pd.Index([str(name).strip().lower() for name in table.columns])
     if table.columns.has_duplicates:
-        repeated = shortlist(names[names.duplicated()].unique())
+        repeated = shortlist(table.columns[table.columns.duplicated()].unique())
         raise InputError(f"The table has more than one column {repeated}. Keep one of each.")
     if not table.empty and table.iloc[:, 0].hasnans:
         table = table.dropna(how="all")
@@ -86,19 +73,19 @@ def _checked(table: pd.DataFrame) -> pd.DataFrame:
 
 def _selected(table: pd.DataFrame, hints: Hints) -> pd.DataFrame:
     for key, value in (hints.select or {}).items():
-        name = looked_up(key, table.columns, "select")
-        name = key_columns(table, hints).get(key) if name is None else name  # type: ignore[call-overload]
+        by_role = {str(role): column for role, column in key_columns(table, hints).items()}
+        name = looked_up(key, table.columns, "select") or by_role.get(key)
         if name is not None:
             axis = axis_of(table[name], sort=False)
             table = table[np.append(matches(axis.labels, value, name), False)[axis.codes]]
     return table
 
 
-def _series(table: pd.DataFrame, keys: dict[Role, Hashable]) -> dict[Hashable, _Series]:
+def _series(table: pd.DataFrame, keys: dict[Role, Hashable]) -> dict[Hashable, Series]:
     """The quantities in the table's other columns."""
     names = [name for name in table.columns if name not in keys.values()]
     split = {} if "step" in keys else split_steps(names)
-    by_step: dict[Hashable, _Series] = {}
+    by_step: dict[Hashable, Series] = {}
     for name, (rest, step) in split.items():
         if by_step.setdefault(rest, {}).setdefault(step, name) != name:
             raise InputError(f"The columns {by_step[rest][step]!r} and {name!r} name one thing.")
@@ -108,34 +95,35 @@ def _series(table: pd.DataFrame, keys: dict[Role, Hashable]) -> dict[Hashable, _
         if len(columns) > 1 or are_years(np.array(list(columns))) or len(split) > len(by_step)
     }
     used = {name for columns in wide.values() for name in columns.values()}
-    return {name: {None: name} for name in names if name not in used} | wide
+    long: dict[Hashable, Series] = {name: {None: name} for name in names if name not in used}
+    return long | wide
 
 
 def _variables(
     table: pd.DataFrame,
-    series: dict[Hashable, _Series],
+    series: dict[Hashable, Series],
     keys: dict[Role, Hashable],
     hints: Hints,
     observations: bool,
-) -> dict[str, _Variable]:
+) -> dict[str, Quantity]:
     """The data model's variables, the forecast first."""
     fields = {name: _field(table, name, columns, keys) for name, columns in series.items()}
     if observations:
-        return {"observed": _Variable([series[chosen_values(fields, hints)]])}
+        return {"observed": Quantity([series[chosen_values(fields, hints)]])}
     choice = chosen_forecast(fields, hints)
     layers = [series[name] for name in choice.names]
-    variables = {str(choice.kind): _Variable(layers, choice.levels, choice.stem)}
+    variables = {str(choice.kind): Quantity(layers, choice.levels, choice.stem)}
     observed = chosen_observed(fields, choice, hints)
     if observed is None and set(series.get(choice.stem, layers[0])) < set(layers[0]):
         observed = choice.stem  # a column without a level, for only some years, is what happened
     for name, source in (("observed", observed), ("event", chosen_event(fields, choice, hints))):
         if source is not None:
-            variables[name] = _Variable([series[source]], stem=choice.stem)
+            variables[name] = Quantity([series[source]], stem=choice.stem)
     return variables
 
 
 def _field(
-    table: pd.DataFrame, name: Hashable, columns: _Series, keys: dict[Role, Hashable]
+    table: pd.DataFrame, name: Hashable, columns: Series, keys: dict[Role, Hashable]
 ) -> Field:
     column = table[next(iter(columns.values()))]
     numeric = (
@@ -147,7 +135,7 @@ def _field(
     )
 
 
-def _steps_of(forecast: _Variable) -> list[int] | None:
+def _steps_of(forecast: Quantity) -> list[int] | None:
     steps = sorted({step for columns in forecast.series for step in columns if step is not None})
     for columns in forecast.series:
         if lacking := [step for step in steps if step not in columns]:
@@ -156,139 +144,3 @@ def _steps_of(forecast: _Variable) -> list[int] | None:
                 f"{shortlist(lacking)}. Give every step the same levels."
             )
     return steps or None
-
-
-class _Cube:
-    """Collects a table's columns as variables, and notes where each went."""
-
-    def __init__(
-        self, table: pd.DataFrame, rows: Rows, steps: list[int] | None, hints: Hints
-    ) -> None:
-        self.table, self.rows, self.steps, self.hints = table, rows, steps, hints
-        self.variables: dict[str, xr.Variable] = {}
-        self.coords = dict(rows.coords)
-        self.columns = {name: self._column(name, coord) for name, coord in rows.used.items()}
-        self._check_size(1)
-        self.flat = rows.flat()
-        self.row_numbers = np.full(math.prod(rows.sizes.values()), -1, np.int32)
-        self.row_numbers[self.flat] = np.arange(len(table))
-        if np.count_nonzero(self.row_numbers >= 0) < len(table):
-            raise repeated_rows_error(table, rows)
-        if steps is not None:
-            labels = np.array(steps)
-            new = None if hints.steps is None else relabelled(labels, hints.steps)
-            self.coords["step"] = ("step", labels if new is None else new)
-            if are_years(labels) and "init" not in rows.sizes:
-                self.coords["valid_time"] = ("step", labels)
-
-    def add_values(self, name: str, variable: _Variable) -> None:
-        steps = self.steps if self.steps and None not in variable.series[0] else [None]
-        if self.steps and steps == [None] and len(self.steps) > 1:
-            return  # one column cannot be the observations of several steps
-        self._check_size(len(steps) * len(variable.series))
-        sources = {
-            (i, j): columns[step]
-            for j, columns in enumerate(variable.series)
-            for i, step in enumerate(steps)
-            if step in columns
-        }
-        single = all(self.table[source].dtype == np.float32 for source in sources.values())
-        shape = (len(steps), len(variable.series), len(self.row_numbers))
-        layers = np.full(shape, np.nan, np.float32 if single else np.float64)
-        for (i, j), source in sources.items():
-            layers[i, j, self.flat] = self._values(source)
-            level = None if variable.levels is None else float(variable.levels[j])
-            step = None if steps[i] is None else label_text(self.coords["step"][1][i])
-            self.columns[source] = self._column(source, name, level, step)
-        self.variables[name] = self._labelled(layers, variable, name == "forecast")
-        self.variables[name].attrs = self._attrs(variable, name)
-
-    def add_the_rest(self, ids: Hashable | None) -> None:
-        """The other columns as variables, and the ids as a coordinate if each cell has one."""
-        dims, shape = tuple(self.rows.sizes), tuple(self.rows.sizes.values())
-        for source in (name for name in self.table.columns if name not in self.columns):
-            name, (values, fill) = self._free_name(source), _storable(self.table[source])
-            attrs = {"long_name": str(source)}
-            self.columns[source] = self._column(source, name)
-            places = tuple(dim for dim in dims if dim in ("y", "x", "site"))
-            if source == ids and (per_cell := self.rows.reduced(values, places, fill)) is not None:
-                self.coords[name] = (places, per_cell, attrs)
-                continue
-            data = np.full(len(self.row_numbers), fill, values.dtype)
-            data[self.flat] = values
-            self.variables[name] = xr.Variable(dims, data.reshape(shape), attrs)
-        attrs = {"long_name": "row of the source table"}
-        self.variables[ROW] = xr.Variable(dims, self.row_numbers.reshape(shape), attrs)
-
-    def dataset(self) -> xr.Dataset:
-        ds = xr.Dataset(self.variables, self.coords)
-        if ROW in ds:
-            ds.attrs[COLUMNS] = columns_text([self.columns[name] for name in self.table.columns])
-        if "quantile" in self.rows.sizes and "percentile" in map(plain, self.rows.used):
-            ds["quantile"].attrs["units"] = "%"
-        return ds
-
-    def _labelled(self, layers: Array, variable: _Variable, is_forecast: bool) -> xr.Variable:
-        sizes = self.rows.sizes
-        data = np.ascontiguousarray(layers.transpose(0, 2, 1))
-        result = xr.Variable(
-            ("wide", *sizes, "levels"), data.reshape(len(data), *sizes.values(), data.shape[-1])
-        )
-        if variable.levels is not None:
-            self.coords["quantile"] = ("quantile", variable.levels)
-        kept = {"wide": self.steps is not None, "levels": variable.levels is not None}
-        result = result.isel({dim: 0 for dim, keep in kept.items() if not keep})
-        result.dims = tuple(
-            {"wide": "step", "levels": "quantile"}.get(str(d), d) for d in result.dims
-        )
-        for dim in {"member", "quantile"} & sizes.keys() if not is_forecast else ():
-            result = result.reduce(np.fmax.reduce, dim)  # each of a case's rows repeats it
-        return result
-
-    def _values(self, source: Hashable) -> Array:
-        values = numbers_in(self.table[source])
-        marks = [*NODATA, *([] if self.hints.nodata is None else [self.hints.nodata])]
-        missing = np.isin(values, marks) | np.isinf(values)
-        return np.where(missing, np.nan, values) if missing.any() else values
-
-    def _attrs(self, variable: _Variable, name: str) -> dict[str, str]:
-        """A name, and the units that stand in the header or in a column of their own."""
-        first = next(iter(variable.series[0].values()))
-        attrs = {"long_name": variable.stem if variable.levels is not None else str(first)}
-        attrs["units"] = bracketed_units(first) or ""
-        names = {f"{stem}unit{s}" for stem in ("", f"{variable.stem}_") for s in ("", "s")}
-        for column in self.table.columns if name in ("forecast", "observed") else ():
-            if plain(column) in names and len(units := self.table[column].dropna().unique()):
-                if len(units) > 1:
-                    raise InputError(
-                        f"The column {column!r} mixes the units {shortlist(units)}. Convert the "
-                        f"rows to one, or pass select='{column}={units[0]}'."
-                    )
-                attrs["units"] = attrs["units"] or str(units[0])
-        return {key: text for key, text in attrs.items() if text}
-
-    def _column(self, source: Hashable, *where: Any) -> Column:
-        return Column(source, where[0], str(self.table[source].dtype), *where[1:])
-
-    def _free_name(self, source: Hashable) -> str:
-        """A name that NetCDF takes, and that means nothing else."""
-        name = re.sub(r"\W+", "_", str(source), flags=re.ASCII).strip("_")[:200]
-        while not name[:1].isalpha() or name in _RESERVED or name in self.variables | self.coords:
-            name = f"column_{name}"
-        return name
-
-    def _check_size(self, width: int) -> None:
-        sizes = self.rows.sizes
-        found = " x ".join(f"{size:,} {dim}" for dim, size in sizes.items())
-        limits.check_table_cube(math.prod(sizes.values()) * width, len(self.table) * width, found)
-
-
-def _storable(column: pd.Series) -> tuple[Array, Any]:
-    """A column in a type that NetCDF holds, and what stands in the cube's holes."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubmM":
-        fills = {"f": np.nan, "i": -1, "u": 0, "b": False}
-        return column.to_numpy(), fills.get(column.dtype.kind, "NaT")
-    if column.dtype.kind in "fiub":
-        return column.to_numpy(np.float64, na_value=np.nan), np.nan
-    labels, codes = axis_of(column, sort=False)
-    return np.array([*map(str, labels), ""], object)[codes], ""

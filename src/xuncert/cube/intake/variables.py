@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert.cube.hints import Hints
+from xuncert.cube.intake.axes import bounds_in
 from xuncert.cube.intake.choice import Choice, Field, chosen_event, chosen_observed
 from xuncert.cube.intake.names import STANDARD_NAMES, plain, role_of
 from xuncert.errors import InputError
@@ -17,12 +18,12 @@ def fields_of(ds: xr.Dataset, hints: Hints) -> dict[Hashable, Field]:
     """The data variables, less those that only describe the axes."""
     stated = {plain(n) for role, n in (hints.dims or {}).items() if role in ("quantile", "member")}
     spread = {dim for dim in ds.dims if plain(dim) in stated or _is_spread(ds, dim)}
-    variables = {name: ds.variables[name] for name in ds.data_vars}
+    bounds = bounds_in(ds)
+    variables = {name: ds.variables[name] for name in ds.data_vars if name not in bounds}
     return {
         name: Field(v.ndim if v.dtype.kind in "fiub" else 0, not spread.isdisjoint(v.dims))
         for name, v in variables.items()
         if not (role_of(name) and v.ndim <= 2 and len(variables) > 1 and plain(name) != "t")
-        and not plain(name).endswith(("_bnds", "_bounds"))
     }
 
 
@@ -42,11 +43,12 @@ def gathered(ds: xr.Dataset, choice: Choice, hints: Hints) -> xr.Dataset:
                 changed[name] = values
     if not changed and choice.levels is None:
         return ds
-    used = [*choice.names, *(wanted[name] for name in changed)]
+    used = [wanted[name] for name in changed]
     if choice.kind == "probability" and choice.names != ("probability",):
         used.append("forecast")
     if choice.levels is None:
         return ds.drop_vars(used, errors="ignore").assign(changed)
+    used += choice.names
     changed["forecast"] = _stacked(ds, choice, hints)
     rest = ds.drop_vars([*used, "quantile"], errors="ignore").drop_dims("quantile", errors="ignore")
     return rest.assign(changed).assign_coords(quantile=choice.levels)
@@ -90,7 +92,7 @@ def _stacked(ds: xr.Dataset, choice: Choice, hints: Hints) -> xr.Variable:
                 "units differ. Make them agree, or list the right ones in variable=."
             )
     dims = (*layers[0].dims, "quantile")
-    stacked = xr.Variable.concat(
+    stacked: xr.Variable = xr.Variable.concat(
         [layer.set_dims(dims) for layer in layers], "quantile", combine_attrs="drop_conflicts"
     )
-    return stacked if stacked.chunks is None else stacked.chunk({"quantile": -1})
+    return stacked.chunk({"quantile": -1}) if stacked.chunks else stacked

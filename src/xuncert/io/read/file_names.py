@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from xuncert.cube.hints import Hints
-from xuncert.cube.intake.choice import labelled_levels, observed_stem
-from xuncert.cube.intake.names import plain
+from xuncert.cube.intake.choice import is_probability, labelled_levels
+from xuncert.cube.intake.names import OBSERVED, plain
 from xuncert.cube.intake.tokens import split_level, split_steps
 from xuncert.cube.times import are_years
 
@@ -45,20 +45,26 @@ def labels_in(names: Sequence[str], hints: Hints) -> list[dict[str, Any]]:
 
 
 def variables_in(names: Sequence[str], labels: Sequence[dict[str, Any]]) -> list[str]:
-    """What each raster is, since it has no variable name of its own."""
+    """What each raster is, since it has no variable name of its own.
+
+    Rasters that hold levels or steps are told apart by the rest of their names. Others are taken
+    as layers of one forecast.
+    """
     stems = [
-        re.sub(r"_*\d[\d_.]*", "", (split_level(name) or (plain(name),))[0]) or "forecast"
-        for name in names
+        re.sub(r"_*\d[\d_.]*", "_", (split_level(n) or (plain(n),))[0]).strip("_") for n in names
     ]
-    with_levels = any("quantile" in found for found in labels)
-    distinct = len(set(stems)) == len(names) > 1 and not with_levels
-    return [
+    stems = [
         "observed"
-        if "quantile" not in found and any(observed_stem(word) == "" for word in stem.split("_"))
-        else "forecast"
-        if distinct
+        if "quantile" not in found and not {*stem.split("_")}.isdisjoint(OBSERVED)
         else stem
         for stem, found in zip(stems, labels, strict=True)
+    ]
+    others = [stem for stem in stems if stem != "observed"]
+    with_levels = any("quantile" in found for found in labels)
+    as_one = len(set(others)) in (1, 0 if with_levels else len(others))
+    return [
+        stem if stem == "observed" or is_probability(stem) or (stem and not as_one) else "forecast"
+        for stem in stems
     ]
 
 

@@ -55,8 +55,10 @@ def _with_raster_names(
     parts: list[Part], labels: list[dict[str, Any]], hints: Hints, observations: bool
 ) -> list[Part]:
     names = variables_in([part.name for part in parts], labels)
-    if observations or len(parts) == 1:
-        names = ["observed" if observations else hints.probability or names[0]] * len(parts)
+    if observations:
+        names = ["observed"] * len(parts)
+    elif hints.probability and hints.probability not in names:
+        names = ["probability" if name == "forecast" else name for name in names]
     return [
         part._replace(ds=part.ds.rename({BAND: f"{name}_" if name in part.ds.coords else name}))
         if part.form == "GeoTIFF"
@@ -73,23 +75,25 @@ def _understood(
         if observations:
             ds, name = understood_observations(part.ds, hints)
             return part._replace(ds=with_decoded_steps(ds)), (name,)
-        if not one_of_many:
-            ds, choice = understood(part.ds, hints)
-            return part._replace(ds=ds), choice.names
-        fields = fields_of(part.ds, hints)
-        main = max(
-            fields or part.ds,
-            key=lambda name: (name == hints.variable, part.ds[name].size),
-            default=None,
-        )
-        if main is None:
-            raise InputError("It holds no variables.")
-        ds = with_decoded_steps(with_axes(part.ds, main, hints))
-        levels = level_sets(list(fields)).get((split_level(main) or ("",))[0], ())
-        return part._replace(ds=without_time_dim(ds) if "init" in ds.coords else ds), (
-            main,
-            *list(levels)[1:],
-        )
+        if one_of_many:
+            return _with_axes_only(part, hints)
+        ds, choice = understood(part.ds, hints)
+        return part._replace(ds=ds), choice.names
+
+
+def _with_axes_only(part: Part, hints: Hints) -> tuple[Part, tuple[Hashable, ...]]:
+    """One of several files may hold only a level, or only observations: the choice comes later."""
+    fields = fields_of(part.ds, hints)
+    if not fields:
+        raise InputError("It holds no variables.")
+    main = max(fields, key=lambda name: (name == hints.variable, part.ds[name].size))
+    ds = with_decoded_steps(with_axes(part.ds, main, hints))
+    levels = [
+        name for names in level_sets(list(fields)).values() if main in names for name in names
+    ]
+    return part._replace(ds=without_time_dim(ds) if "init" in ds.coords else ds), (
+        *(levels or [main]),
+    )
 
 
 def _labelled(datasets: list[xr.Dataset], labels: list[dict[str, Any]]) -> list[xr.Dataset]:

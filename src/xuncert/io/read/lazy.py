@@ -40,54 +40,40 @@ def chunked(part: Part, main: Hashable, siblings: int, chunks: Mapping[str, int]
 
     `siblings` is the number of variables like `main` that will be stacked into one chunk.
     """
+    ds = part.ds
+    sizes = chunk_sizes(ds.variables[main], siblings) | dict(chunks.items())
+    numeric = [name for name, v in ds.data_vars.items() if v.dtype.kind in "fiub" and v.ndim]
+    with reading(part.path, part.form):
+        rest = ds.drop_vars(numeric).compute()
+    selection = {
+        name: labels.values for name, labels in rest.coords.variables.items() if not labels.ndim
+    }
+    result = rest.assign({name: _in_dask(part, name, sizes, selection) for name in numeric})
+    return result[list(ds.variables)]
+
+
+def _in_dask(
+    part: Part, name: Hashable, sizes: Mapping[Hashable, int], selection: object
+) -> xr.Variable:
     import dask.array as da
     from dask.base import tokenize
 
-    ds, path, form, _ = part
-    sizes = {**chunk_sizes(ds.variables[main], siblings), **chunks}
-    state = path.stat()
-    with reading(path, form):
-        result = ds.assign_coords(
-            {
-                name: c.compute()
-                for name, c in ds.coords.variables.items()
-                if name not in ds.xindexes
-            }
-        )
-    scalars = {name: c.values for name, c in result.coords.items() if not c.ndim}
-    for name in ds.data_vars:
-        variable = ds.variables[name]
-        cuts = tuple(sizes.get(dim, -1) for dim in variable.dims)
-        if variable.dtype.kind in "fiub" and variable.ndim:
-            token = tokenize(
-                path,
-                state.st_mtime_ns,
-                state.st_size,
-                name,
-                variable.sizes,
-                cuts,
-                scalars,
-                part.name,
-            )
-            data = da.from_array(
-                Reader(variable, path, form),
-                cuts,
-                name=f"read-{token}",
-                fancy=False,
-                meta=np.empty((0,) * variable.ndim, variable.dtype),
-            )
-        else:
-            with reading(path, form):
-                data = variable.values
-        kept = {key: variable.encoding[key] for key in ["grid_mapping"] if key in variable.encoding}
-        result[name] = xr.Variable(
-            variable.dims, data, variable.attrs, kept | {"source": str(path)}
-        )
-    return result
+    variable, state = part.ds.variables[name], part.path.stat()
+    cuts = tuple(sizes.get(dim, -1) for dim in variable.dims)
+    content = (part.path, part.name, state.st_mtime_ns, state.st_size, name, selection)
+    data = da.from_array(
+        Reader(variable, part.path, part.form),
+        cuts,
+        name=f"read-{tokenize(content, variable.shape, cuts)}",
+        fancy=False,
+        meta=np.empty((0,) * variable.ndim, variable.dtype),
+    )
+    kept = {key: variable.encoding[key] for key in ["grid_mapping"] if key in variable.encoding}
+    return xr.Variable(variable.dims, data, variable.attrs, kept)
 
 
 def chunk_sizes(variable: xr.Variable, siblings: int = 1) -> dict[Hashable, int]:
-    """Whole chunks of the file, about 32 MB together, with all levels and as few steps as can be."""
+    """Whole chunks of the file, about 32 MB together, with all levels and the fewest steps."""
     sizes = dict(variable.sizes)
     value_bytes = max(variable.dtype.itemsize, 4) * siblings
     if math.prod(sizes.values()) * value_bytes <= CHUNK_BYTES:

@@ -1,6 +1,7 @@
 """Several files, or bands, as one Dataset: by init, step, time, member or level."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from xuncert.cube.align import align_to
 from xuncert.cube.dims import space_dims
 from xuncert.cube.hints import shortlist
+from xuncert.cube.intake.choice import observed_stem
 from xuncert.cube.times import kind_of
 from xuncert.cube.units import converted, units_of
 from xuncert.errors import InputError
@@ -55,10 +57,10 @@ def _like_first(ds: xr.Dataset, name: str, first_name: str, first: xr.Dataset) -
     fix = f"Files that are opened together must have the cells of the first, {first_name}."
     if any(ds.sizes[dim] > size for dim, size in cells.sizes.items() if dim in ds.dims):
         raise InputError(f"{name} has more cells than {first_name}. {fix}")
-    if any(not ds.variables[n].equals(c) for n, c in cells.coords.variables.items() if n in ds) or (
-        "spatial_ref" in ds.coords
-        and "spatial_ref" in cells.coords
-        and ds["spatial_ref"].attrs["crs_wkt"] != cells["spatial_ref"].attrs["crs_wkt"]
+    if not all(
+        ds.variables[n].identical(c)
+        for n, c in cells.variables.items()
+        if n in ("x", "y", "spatial_ref") and n in ds
     ):
         ds = align_to(ds, cells, name, fix=fix)
     shared = [variable for variable in ds.data_vars if variable in first.data_vars]
@@ -70,7 +72,7 @@ def _stacked(parts: Sequence[Named], axes: Sequence[str]) -> xr.Dataset:
     if len(parts) == 1:
         return parts[0][1]
     for i, axis in enumerate(axes):
-        groups = grouped(parts, lambda ds, axis=axis: labels_of(ds, axis))  # type: ignore[misc]
+        groups = grouped(parts, partial(labels_of, axis=axis))
         if len(groups) > 1:
             _check_stackable(groups, axis)
             if kind_of(np.array(labels_of(parts[0][1], axis))) != "names":
@@ -96,23 +98,26 @@ def _concatenated(stacks: list[xr.Dataset], axis: str) -> xr.Dataset:
             "ones, or open the files one by one with levels=."
         )
     dim = stacks[0][axis].dims[0] if stacks[0][axis].ndim == 1 else axis
-    if axis in ("init", "step"):
-        stacks = [_with_times_along(ds, axis) for ds in stacks]
-    in_common = set.intersection(*(set(ds.coords) for ds in stacks))
-    return xr.concat(
-        [ds.drop_vars(set(ds.coords) - in_common) for ds in stacks],
+    if axis == "init":
+        stacks = [_with_step_dim(ds) for ds in stacks]
+    outcomes = [] if axis in AXES[:3] else [n for n in stacks[0] if observed_stem(n) is not None]
+    repeated = outcomes if len(outcomes) < len(stacks[0]) else []  # each level's file has them
+    in_common = set.intersection(*(set(ds.variables) for ds in stacks)) - set(repeated)
+    joined = xr.concat(
+        [ds.drop_vars(set(ds.variables) - in_common) for ds in stacks],
         dim,
-        data_vars=[name for name in stacks[0].data_vars if axis in AXES[:3] or name != "observed"],
+        data_vars="all",
         coords="different",
         compat="equals",
         join="outer",
         combine_attrs="override",
     )
+    return joined.assign({name: stacks[0].variables[name] for name in repeated})
 
 
-def _with_times_along(ds: xr.Dataset, axis: str) -> xr.Dataset:
-    """Inits with a single step each may differ in it, so it must be a dim before they are joined."""
-    if axis == "init" and "step" in ds.coords and not ds["step"].ndim:
+def _with_step_dim(ds: xr.Dataset) -> xr.Dataset:
+    """Inits of one step each may differ in it, so it must be a dim before they are joined."""
+    if "step" in ds.coords and not ds["step"].ndim:
         ds = ds.expand_dims("step")
         if "valid_time" in ds.coords:
             ds = ds.assign_coords(valid_time=ds["valid_time"].expand_dims("step").variable)

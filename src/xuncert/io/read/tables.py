@@ -5,9 +5,10 @@ import csv
 import gzip
 import itertools
 import re
+import statistics
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -80,11 +81,12 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
         table[column] = _tidied(table[column], decimal, column in _padded_ids(dialect))
     empty = [i for i, name in enumerate(dialect.header) if not name and table[i].isna().all()]
     names = {i: name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)}
-    return _without_blank_rows(table.drop(columns=empty).rename(columns=names))
+    return _without_blank_rows(table, dialect).drop(columns=empty).rename(columns=names)
 
 
 def _head(path: Path) -> list[str]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", **_TEXT) as file:  # type: ignore[operator]
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", **_TEXT) as file:
         text: str = file.read(_HEAD_CHARACTERS)
     if "\0" in text:
         raise InputError("It is not UTF-8 text. From a spreadsheet, save it as 'CSV UTF-8'.")
@@ -94,8 +96,10 @@ def _head(path: Path) -> list[str]:
 
 
 def _dialect(lines: list[str]) -> _Dialect:
-    """The first separator that cuts most rows alike; the header is the first row that is full."""
-    for separator in "\t;|, ,":
+    """By the first separator that cuts most rows."""
+    written = [line for line in lines if line.strip()]
+    usual = [mark for mark in "\t;|, " if sum(mark in line for line in written) > len(written) / 2]
+    for separator in (*usual, ","):
         if separator == " ":
             rows = [line.split() for line in lines]
         else:
@@ -107,13 +111,19 @@ def _dialect(lines: list[str]) -> _Dialect:
     if not filled:
         raise InputError("It has no rows.")
     check_columns(max(map(len, filled)))
-    usual = collections.Counter(sum(map(bool, row)) for row in filled[-20:]).most_common(1)[0][0]
-    width = collections.Counter(map(len, filled[-20:])).most_common(1)[0][0]
-    for skipped, row in enumerate(rows):
-        full = sum(map(bool, row)) >= max(usual - (not any(row[:1])), min(width, 2))
+    header = _header_position(rows, filled)
+    return _Dialect(separator, header, _checked_header(rows[header]), rows[header + 1 :])
+
+
+def _header_position(rows: list[list[str]], filled: list[list[str]]) -> int:
+    """The first row that is as full as the data's. An index column may lack its name."""
+    cells = statistics.mode(sum(map(bool, row)) for row in filled[-20:])
+    width = statistics.mode(map(len, filled[-20:]))
+    for position, row in enumerate(rows):
+        full = sum(map(bool, row)) >= max(cells - (not any(row[:1])), min(width, 2))
         if full and len(row) >= width - 1 and not row[0].startswith(("# ", "sep=")):
-            return _Dialect(separator, skipped, _checked_header(row), rows[skipped + 1 :])
-    return _Dialect(separator, rows.index(filled[0]), _checked_header(filled[0]), filled[1:])
+            return position
+    return rows.index(filled[0])
 
 
 def _checked_header(names: list[str]) -> list[str]:
@@ -189,11 +199,12 @@ def _plain_number(text: str, decimal: str) -> str:
     return text if mark is None else re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
 
 
-def _without_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
+def _without_blank_rows(table: pd.DataFrame, dialect: _Dialect) -> pd.DataFrame:
     """Blank rows made floats of the whole numbers, so those are put back."""
-    if table.empty or not table.iloc[:, 0].hasnans or not (blank := table.isna().all(axis=1)).any():
+    if not table[0].hasnans or not (blank := table.isna().all(axis=1)).any():
         return table
     table = table[~blank].reset_index(drop=True)
+    first = next((row for row in dialect.rows if any(row)), [])
     floats = table.select_dtypes(np.floating)
-    whole = (floats % 1 == 0).all() & (floats.abs() < 2**53).all()
-    return table.astype(dict.fromkeys(floats.columns[whole], np.int64))
+    whole = floats.columns[(floats % 1 == 0).all() & (floats.abs() < 2**53).all()]
+    return table.astype({i: np.int64 for i in whole if "".join(first[i : i + 1]).isdigit()})

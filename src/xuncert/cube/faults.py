@@ -1,0 +1,34 @@
+"""How much of a forecast is missing or crossed."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xuncert.blocks import Reduction, reduce_cases
+from xuncert.stats.jit import Array
+
+
+class Shares(NamedTuple):
+    missing: float
+    """Of all cases, those that lack a value at some level."""
+    crossed: float
+    """Of the other cases, those whose quantiles do not ascend."""
+    observed: float
+    """Of all cases, those whose outcome is known."""
+
+
+def shares_of_faults(values: xr.DataArray, outcome: xr.DataArray | None) -> Shares:
+    """One pass over the quantiles or probabilities, and their outcomes."""
+    inputs = [values] if outcome is None else [values, outcome]
+    counting = Reduction(_counts, np.add, np.asarray, size=4)
+    cases, complete, crossed, observed = reduce_cases(counting, *inputs).values
+    return Shares(1 - complete / cases, crossed / max(complete, 1), observed / cases)
+
+
+def _counts(values: Array, outcome: Array | None = None) -> Array:
+    rows = values.reshape(values.shape[1], -1)
+    complete = np.isfinite(rows).all(axis=1)
+    crossed = complete & (rows[:, 1:] < rows[:, :-1]).any(axis=1)
+    observed = 0 if outcome is None else np.isfinite(outcome).sum()
+    return np.array([[len(rows), complete.sum(), crossed.sum(), observed]])

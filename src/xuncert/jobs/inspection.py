@@ -1,0 +1,127 @@
+"""How a data set was understood, and what it lacks."""
+
+import contextlib
+
+import numpy as np
+import xarray as xr
+from dask.utils import format_bytes
+
+from xuncert.cube.align import extent_text
+from xuncert.cube.crs import crs_of, crs_text
+from xuncert.cube.dims import space_dims
+from xuncert.cube.faults import shares_of_faults
+from xuncert.cube.grid import map_axis
+from xuncert.cube.hints import shortlist
+from xuncert.cube.table_layout import ROW
+from xuncert.cube.times import labels_text, unit_of
+from xuncert.cube.units import units_of
+from xuncert.errors import XuncertError
+from xuncert.io.read.formats import opened_parts
+from xuncert.io.read.paths import format_of, input_files
+from xuncert.io.read.tables import read_table
+from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.sources import open_source
+from xuncert.jobs.specs.base import Source
+
+_MODEL = ("forecast", "observed", "probability", "event", ROW)
+
+
+def understanding(source: Source) -> Outcome:
+    """Reads the values once, for the shares that are missing or crossed."""
+    with open_source(source) as ds:
+        main = ds["forecast" if "forecast" in ds else "probability"]
+        outcome = ds.get("observed" if "forecast" in ds else "event")
+        shares = shares_of_faults(main, outcome)
+    kind = "quantiles" if "forecast" in ds else "probabilities"
+    others = [name for name in ds.data_vars if name not in _MODEL]
+    facts = {
+        "File": _files_text(source),
+        "Forecast": f"{kind} of {_title(main)}" if _title(main) else kind,
+        "Dims": ", ".join(f"{dim} {size:,}" for dim, size in main.sizes.items()),
+        "Size": f"{format_bytes(main.nbytes)} of {main.dtype}",
+        **_labels(ds),
+        **_places(ds),
+        "CRS": crs_text(crs) if (crs := crs_of(ds)) else "none",
+        "Units": units_of(main) or "none stated",
+        "Missing": f"{shares.missing:.1%} of cases",
+        "Crossed": f"{shares.crossed:.1%} of complete cases" if "forecast" in ds else "",
+        "Observed": "none"
+        if outcome is None
+        else f"{shares.observed:.1%} of cases" + (f" ({t})" if (t := _title(outcome)) else ""),
+        "Also holds": shortlist(others) if others else "",
+    }
+    return Outcome({label: fact for label, fact in facts.items() if fact}, notes=_lacks(ds, main))
+
+
+def contents(source: Source) -> Outcome:
+    """What the first file holds, as it is. For a data set that cannot be opened as a forecast."""
+    outcome = Outcome()
+    with contextlib.suppress(XuncertError):
+        path = input_files(source.path)[0]
+        outcome.facts["File"] = _files_text(source)
+        if (form := format_of(path)) in ("CSV", "Parquet"):
+            table = read_table(path, decimal=source.hints.decimal)
+            outcome.facts |= {"Rows": f"{len(table):,}", "Columns": shortlist(table.columns, 60)}
+            return outcome
+        with opened_parts(path, form, source.hints.variable)[0].ds as ds:
+            outcome.facts["Dims"] = ", ".join(f"{dim} {size:,}" for dim, size in ds.sizes.items())
+            outcome.tables["Variables"] = [["name", "dims", "units"]] + [
+                [str(name), ", ".join(map(str, array.dims)), units_of(array) or ""]
+                for name, array in list(ds.data_vars.items())[:60]
+                if array.ndim
+            ]
+    return outcome
+
+
+def _files_text(source: Source) -> str:
+    first, *more = input_files(source.path)
+    return f"{first.name} ({format_of(first)})" + (f" and {len(more):,} more" if more else "")
+
+
+def _title(array: xr.DataArray) -> str:
+    return str(array.attrs.get("long_name") or array.attrs.get("standard_name") or "")
+
+
+def _labels(ds: xr.Dataset) -> dict[str, str]:
+    titles = {"quantile": "Levels", "threshold": "Thresholds", "init": "Inits", "step": "Steps"}
+    facts = {
+        title: labels_text(ds[name].values, 20 if name == "quantile" else 6)
+        for name, title in titles.items()
+        if name in ds.coords
+    }
+    if unit := unit_of(ds["step"].variable):
+        facts["Steps"] += f", in {unit}"
+    if "valid_time" in ds.coords:
+        times = ds["valid_time"].values[ds["valid_time"].notnull().values]
+        facts["Valid times"] = labels_text(np.unique(times), 4)
+    return facts
+
+
+def _places(ds: xr.Dataset) -> dict[str, str]:
+    named = [name for name in "xy" if name in ds.coords]
+    if "site" in ds.dims:
+        return {n: f"{float(ds[n].min()):.9g} to {float(ds[n].max()):.9g}" for n in named}
+    return {name: extent_text(ds, name) for name in named if name in ds.dims}
+
+
+def _lacks(ds: xr.Dataset, main: xr.DataArray) -> list[str]:
+    placed = all(name in ds.coords for name in "xy")
+    gridded = placed and space_dims(main) == ("y", "x")
+    dated = "init" in main.dims and "init" in ds.coords and ds["init"].dtype.kind in "MO"
+    lacks = {
+        "No observations. To fit on this forecast or score it, pass --observed FILE, or "
+        "--observed-variable NAME if they are in this file.": {"observed", "event"}.isdisjoint(ds),
+        "No CRS, so a GIS cannot place the maps. Pass --crs, as in --crs EPSG:32649.": placed
+        and "spatial_ref" not in ds.coords,
+        "No x and y, so there are no maps. If the file has them under other names, pass "
+        "--dims x=NAME,y=NAME.": not placed and "site" in ds.dims,
+        "The grid is not evenly spaced along x and y, so maps go out as NetCDF, not GeoTIFF.": (
+            "x" in ds.dims and not (gridded and all(map_axis(ds, n).is_regular for n in "xy"))
+        ),
+        "No units. Pass --units to label the results, and to have observations in other units "
+        "converted.": "forecast" in ds and units_of(main) is None,
+        "No valid times. If each is init + step, pass --step-unit: observations can then be a "
+        "series, and folds leave out overlapping forecasts.": dated
+        and "valid_time" not in ds.coords,
+    }
+    return [note for note, holds in lacks.items() if holds]
