@@ -1,26 +1,29 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from xuncert.stats.table import merge, tabulate
+from xuncert.stats.table import gather, join, tabulate
 from xuncert.verification.probability_scores import SCORES, table_scores
 
 values = st.sampled_from([0.0, -0.0, 5e-324, 0.5, 1.0, np.nan]) | st.floats(0, 1)
 cases = st.lists(st.tuples(values, st.sampled_from([0.0, 1.0, np.nan])), min_size=1, max_size=40)
 
 
-@given(cases, st.integers(0, 40), st.sampled_from([0, 5, 100]))
-def test_a_table_does_not_depend_on_where_the_cases_are_cut(pairs, cut, limit):
+@given(cases, st.integers(0, 40), st.booleans(), st.sampled_from([3, 100]))
+def test_a_table_does_not_depend_on_where_the_cases_are_cut(pairs, cut, keep, limit):
     p, event = np.array(pairs).T.copy()
-    whole = tabulate(limit, p, event)
-    parts = tabulate(limit, p[:cut], event[:cut]), tabulate(limit, p[cut:], event[cut:])
-    weighted = tabulate(limit, p, event, np.ones(len(p)))
-    for other in (merge(limit, *parts), weighted):
-        np.testing.assert_array_equal(other[:4], whole[:4])
+    parts = join(gather(keep, p[:cut], event[:cut]), gather(keep, p[cut:], event[cut:]))
+    with mock.patch("xuncert.stats.table.MOST_EXACT", limit):
+        whole = tabulate(gather(keep, p, event))
+        for other in (parts, gather(keep, p, event, np.ones(len(p)))):
+            np.testing.assert_array_equal(tabulate(other)[:4], whole[:4])
     known = ~np.isnan(p + event)
     assert whole.n_cases == whole.weight.sum() == known.sum()
+    assert whole.binned == (not keep or len(np.unique(p[known])) > limit)
     assert whole.events.sum() == event[known].sum()
     assert (whole.low[1:] > whole.high[:-1]).all()
 
@@ -30,7 +33,7 @@ def test_binned_scores_are_within_a_ten_thousandth(centre, spread):
     rng = np.random.default_rng(0)
     z = rng.normal(size=300_000)
     p, event = 1 / (1 + np.exp(-centre - spread * z)), 1.0 * (z + rng.normal(size=len(z)) > 1)
-    table = tabulate(0, p, event)
+    table = tabulate(gather(False, p, event))
     scores = dict(zip(SCORES, table_scores(table), strict=True))
     expected = {
         "brier": metrics.brier_score_loss(event, p),

@@ -13,7 +13,7 @@ from xuncert.calibration.method import HeldOut
 from xuncert.calibration.options import FitOptions
 from xuncert.calibration.probability.choice import table_of, tally
 from xuncert.calibration.probability.maps import fit_maps
-from xuncert.errors import OptionError
+from xuncert.errors import OptionError, TooFewCasesError
 from xuncert.products.exceedance import probabilities_at
 from xuncert.products.thresholds import thresholds_for
 from xuncert.stats.distribution import Shape
@@ -46,8 +46,10 @@ def learn_stage(
         _tallies(sample, shape, row, thresholds.values, below)
         for sample, row in zip(samples, tails, strict=True)
     ]
+    if not any(len(sample.observed) for sample in samples):
+        raise TooFewCasesError("No observed case was drawn to fit thresholds= on. Leave them out.")
     maps = [
-        fit_maps([table_of(t) for t in tallies], tallies, "auto", options.per, ["platt", "beta"])
+        fit_maps(tallies, table_of, tallies, "auto", options.per, ["platt", "beta"])
         for tallies in zip(*steps, strict=True)
     ]
     fitted = np.array([each.parameters for each in maps])

@@ -15,6 +15,7 @@ from xuncert.stats.rows import clamp
 CLIP = 1e-6
 """Logits take no probability as nearer to 0 or 1 than this."""
 IDENTITY = (1.0, 1.0, 0.0)
+_POOLED = 32
 
 
 def log_terms(probability: Array) -> tuple[Array, Array]:
@@ -67,6 +68,11 @@ def fit_logistic(terms: Sequence[Array], weight: Array, events: Array, ridge: fl
     rate = min(max(events.sum() / weight.sum(), CLIP), 1 - CLIP)
     at, least = np.zeros(design.shape[1]), 1e-13 * weight.sum()
     at[0] = math.log(rate / (1 - rate))
+    if len(weight) > 1000 * _POOLED:  # neighbours pooled give a start that needs a step or two
+        starts = np.arange(0, len(weight), _POOLED)
+        total, happened = np.add.reduceat(weight, starts), np.add.reduceat(events, starts)
+        means = [np.add.reduceat(term * weight, starts) / total for term in terms]
+        at = np.roll(fit_logistic(means, total, happened, ridge), 1)
     step, _, gain = _newton_step(design, weight, events, float(ridge), at, at)
     for _ in range(200):
         if gain <= least:

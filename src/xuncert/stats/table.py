@@ -1,12 +1,13 @@
 """The value table: each distinct probability, with the weight of its cases and of its events.
 
-Every probability score and fit needs only this, and two tables merge, so one pass serves data of
-any size. A table is exact up to a limit of distinct values. Past it, values share fixed bins that
-get narrower towards 0 and 1. Which of the two it is depends on all the values together, never on
-how they were cut up.
+Every probability score and fit needs only this. A table is exact up to a million distinct values.
+Past that, values share fixed bins that get narrower towards 0 and 1. Such tables merge, so one
+pass serves data of any size. A small call keeps its cases until all are in, so that whether a
+table is exact never depends on how they were cut up.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from xuncert.errors import InputError
 from xuncert.stats.jit import Array, inline, kernel, lean_kernel
 
 MOST_EXACT = 1 << 20
-_MOST_CASES = 1 << 23
+MOST_KEPT = 1 << 23
+"""A call on more cases than this bins them from the start, so that its memory stays bounded."""
+_HASH_BITS = 23
 _BITS = 12
 _ONE = 0x3FF0000000000000
 _MIDDLE = 10 << _BITS
@@ -36,55 +39,46 @@ class Table(NamedTuple):
         return (self.low + self.high) / 2 if self.binned else self.low
 
 
-def exact_limit(cases: int) -> int:
-    """The distinct values that a table may keep, in a call on so many cases.
-
-    Exact tables take more memory than the cases themselves, so a large call bins from the start.
-    """
-    return MOST_EXACT if cases <= _MOST_CASES else 0
+class _Rows(NamedTuple):
+    probability: Array
+    event: Array
+    weights: Array | None
 
 
-def tabulate(limit: int, probability: Array, event: Array, weights: Array | None = None) -> Table:
-    """The table of the cases that have a probability, an outcome and a weight above 0."""
+Parts: TypeAlias = list[_Rows | Table]
+"""Cases on their way into a table: as they are, or binned."""
+
+
+def gather(keep: bool, probability: Array, event: Array, weights: Array | None = None) -> Parts:
+    """Only cases with a probability, an outcome and a weight above 0 will count."""
     check_cases(probability, event)
-    if weights is None and limit:
-        keys = _keys(probability.view(f"u{probability.itemsize}"), probability, event)
-        keys.sort()
-        bits, weight, events = _runs(keys)
-        value = bits.view(probability.dtype).astype(np.float64, copy=False)
-        return _within(limit, Table(value, value, weight, events, len(keys)))
-    if not limit:
-        bins = _no_bins()
-        count = _bin_cases(probability, event, weights, bins)
-        return _from_bins(bins, count)
-    assert weights is not None
-    used = np.flatnonzero(~np.isnan(probability + event) & (weights > 0))
-    used = used[np.argsort(probability[used])]
-    value, weight = probability[used].astype(np.float64), weights[used]
-    events = weight * event[used]
-    size = pool_ties(value, weight, events)
-    value = value[:size]
-    return _within(limit, Table(value, value, weight[:size], events[:size], len(used)))
+    rows = _Rows(probability, event, weights)
+    return [rows if keep else binned([rows])]
 
 
-def merge(limit: int, *tables: Table) -> Table:
-    """The table of all their cases."""
-    result, *others = [table for table in tables if table.n_cases] or tables[:1]
-    for position, other in enumerate(others):
-        if result.binned or other.binned:
-            return binned(result, *others[position:])
-        value, weight, events = _interleave(*result[1:4], *other[1:4])
-        result = Table(value, value, weight, events, result.n_cases + other.n_cases)
-        result = _within(limit, result)
-    return result
+def join(first: Parts, second: Parts) -> Parts:
+    return first + second if isinstance(first[0], _Rows) else [binned(first + second)]
 
 
-def binned(*tables: Table) -> Table:
-    """The table of all their cases, in the fixed bins."""
-    bins = _no_bins()
-    for table in tables:
-        _bin_entries(*table[:4], bins)
-    return _from_bins(bins, sum(table.n_cases for table in tables))
+def tabulate(parts: Parts) -> Table:
+    kept = [part for part in parts if isinstance(part, _Rows)]
+    if len(kept) < len(parts) or _surely_too_many(kept):
+        return binned(parts)
+    table = _sorted(kept) if kept[0].weights is None else _sorted_with_weights(kept)
+    return table if len(table.low) <= MOST_EXACT else binned([table])
+
+
+def binned(parts: Sequence[_Rows | Table]) -> Table:
+    """The table in the fixed bins, which takes no sorting."""
+    bins, n_cases = np.zeros((_BINS, 4)), 0
+    for part in parts:
+        if isinstance(part, _Rows):
+            n_cases += _bin_cases(*part, bins)
+        else:
+            _bin_entries(*part[:4], bins)
+            n_cases += part.n_cases
+    low, high, weight, events = np.ascontiguousarray(np.compress(bins[:, 2] > 0, bins, axis=0).T)
+    return Table(low, high, weight, events, n_cases, binned=True)
 
 
 def check_cases(probability: Array, event: Array | None = None) -> None:
@@ -103,18 +97,36 @@ def check_cases(probability: Array, event: Array | None = None) -> None:
         )
 
 
-def _within(limit: int, table: Table) -> Table:
-    return table if len(table.low) <= limit else binned(table)
+def _surely_too_many(kept: Sequence[_Rows]) -> bool:
+    """There are at least as many distinct values as distinct hashes, which are quicker to count."""
+    if sum(len(rows.probability) for rows in kept) <= MOST_EXACT:
+        return False
+    seen, left = np.zeros(1 << (_HASH_BITS - 3), np.uint8), MOST_EXACT
+    for rows in kept:
+        left = _count_down(*rows, seen, left)
+    return left < 0
 
 
-def _no_bins() -> Array:
-    """A row per bin, with the first four fields of a table."""
-    return np.zeros((_BINS, 4))
+def _sorted(kept: Sequence[_Rows]) -> Table:
+    dtype = kept[0].probability.dtype
+    keys, count = np.empty(sum(len(rows.event) for rows in kept), f"u{dtype.itemsize}"), 0
+    for probability, event, _ in kept:
+        count += _keys(probability.view(keys.dtype), probability, event, keys[count:])
+    keys[:count].sort()
+    weight, events = np.empty(count), np.empty(count)
+    size = _runs(keys[:count], weight, events)
+    value = keys[:size].view(dtype).astype(np.float64, copy=False)
+    return Table(value, value, weight[:size], events[:size], count)
 
 
-def _from_bins(bins: Array, n_cases: int) -> Table:
-    low, high, weight, events = np.ascontiguousarray(bins[bins[:, 2] > 0].T)
-    return Table(low, high, weight, events, n_cases, binned=True)
+def _sorted_with_weights(kept: Sequence[_Rows]) -> Table:
+    probability, event, weights = map(np.concatenate, zip(*kept, strict=True))
+    used = np.flatnonzero(~np.isnan(probability + event) & (weights > 0))
+    used = used[np.argsort(probability[used])]
+    value, weight = probability[used].astype(np.float64), weights[used]
+    events = weight * event[used]
+    size = pool_ties(value, weight, events)
+    return Table(value[:size], value[:size], weight[:size], events[:size], len(used))
 
 
 @kernel
@@ -133,30 +145,41 @@ def _count_undecided(event: Array) -> int:
     return count
 
 
-@kernel
-def _keys(bits: Array, probability: Array, event: Array) -> Array:
+@lean_kernel
+def _count_down(
+    probability: Array, event: Array, weights: Array | None, seen: Array, left: int
+) -> int:
+    for i in range(len(probability)):
+        value, weight = np.float64(abs(probability[i])), 1.0 if weights is None else weights[i]
+        if left >= 0 and not np.isnan(value + event[i]) and weight > 0:
+            word = np.float64(value).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            place = np.int64(word >> np.uint64(64 - _HASH_BITS))
+            left -= 1 - (seen[place >> 3] >> (place & 7) & 1)
+            seen[place >> 3] |= 1 << (place & 7)
+    return left
+
+
+@lean_kernel
+def _keys(bits: Array, probability: Array, event: Array, keys: Array) -> int:
     """Integers that sort as the probabilities do, with the outcome in the last bit."""
-    keys = np.empty(len(bits), bits.dtype)
     count = 0
     for i in range(len(bits)):
         keys[count] = np.uint64(bits[i]) << np.uint64(1) | np.uint64(event[i] == 1)
         count += (probability[i] == probability[i]) & (event[i] == event[i])
-    return keys[:count]
+    return count
 
 
-@kernel
-def _runs(keys: Array) -> tuple[Array, Array, Array]:
-    one, size = np.uint64(1), min(len(keys), 1)
-    for i in range(1, len(keys)):
-        size += keys[i] >> one != keys[i - 1] >> one
-    bits, weight, events = np.empty(size, keys.dtype), np.zeros(size), np.zeros(size)
-    k = 0
+@lean_kernel
+def _runs(keys: Array, weight: Array, events: Array) -> int:
+    """Turn the keys into the distinct values' bits, in place, and return how many there are."""
+    size, cases, happened, one = 0, 0, 0, np.uint64(1)
     for i in range(len(keys)):
-        k += i > 0 and keys[i] >> one != keys[i - 1] >> one
-        bits[k] = keys[i] >> one
-        weight[k] += 1
-        events[k] += keys[i] & one
-    return bits, weight, events
+        key = np.uint64(keys[i])
+        cases, happened = cases + 1, happened + np.int64(key & one)
+        ends = i + 1 == len(keys) or np.uint64(keys[i + 1]) >> one != key >> one
+        keys[size], weight[size], events[size] = key >> one, cases, happened
+        size, cases, happened = size + ends, cases * (not ends), happened * (not ends)
+    return size
 
 
 @kernel
@@ -171,25 +194,6 @@ def pool_ties(value: Array, weight: Array, events: Array) -> int:
             value[size], weight[size], events[size] = value[i], weight[i], events[i]
             size += 1
     return size
-
-
-@kernel
-def _interleave(
-    a: Array, a_weight: Array, a_events: Array, b: Array, b_weight: Array, b_events: Array
-) -> tuple[Array, Array, Array]:
-    """Without branches, since which table comes next is as good as random. Neither is empty."""
-    room = len(a) + len(b)
-    value, weight, events = np.empty(room), np.empty(room), np.empty(room)
-    i = j = size = 0
-    while i < len(a) or j < len(b):
-        m, n = min(i, len(a) - 1), min(j, len(b) - 1)
-        first, second = a[m] + 2 * (i - m), b[n] + 2 * (j - n)
-        from_a, from_b = first <= second, second <= first
-        value[size] = min(first, second)
-        weight[size] = from_a * a_weight[m] + from_b * b_weight[n]
-        events[size] = from_a * a_events[m] + from_b * b_events[n]
-        i, j, size = i + from_a, j + from_b, size + 1
-    return value[:size], weight[:size], events[:size]
 
 
 @inline

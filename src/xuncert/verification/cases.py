@@ -1,6 +1,5 @@
 """The cases that a score or a diagram is over, and the groups that it keeps apart."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from xuncert.errors import InputError, OptionError
 from xuncert.products.stage import carried_coords
 from xuncert.stats.distribution import Shape
 from xuncert.stats.jit import Array
-from xuncert.stats.table import Table, exact_limit, merge, tabulate
+from xuncert.stats.table import MOST_KEPT, Parts, Table, gather, join, tabulate
 from xuncert.verification.weights import check_weights, weights_for
 
 
@@ -80,13 +79,14 @@ def diagram_cases(
     return cases
 
 
-def table_summary(cases: Cases, finish: Callable[[Table], Any] | None = None) -> Summary[Table]:
-    limit = exact_limit(math.prod(n for d, n in cases.forecast.sizes.items() if d != "threshold"))
-    return Summary(partial(_tabulate, limit), partial(merge, limit), finish)
+def table_summary(cases: Cases, finish: Callable[[Table], Any] | None = None) -> Summary[Parts]:
+    """To `finish` of the value table; without one, to the parts that make it."""
+    gathering = partial(_gather, cases.forecast.size <= MOST_KEPT)
+    return Summary(gathering, join, partial(_finish, finish) if finish else None)
 
 
 def tables_of(cases: Cases, finish: Callable[[Table], Any] | None = None) -> xr.DataArray:
-    """Each group's value table, or `finish` of it; lazy if the cases are."""
+    """`table_summary` of each group; lazy if the cases are."""
     return per_group(table_summary(cases, finish), cases.inputs, cases.kept)
 
 
@@ -139,10 +139,14 @@ def as_curves(
     return xr.Dataset(variables, groups.coords).squeeze("whole")
 
 
-def _tabulate(limit: int, probability: Array, event: Array, weights: Array | None = None) -> Table:
+def _gather(keep: bool, probability: Array, event: Array, weights: Array | None = None) -> Parts:
     if weights is not None:
         check_weights(weights, ~np.isnan(probability + event))
-    return tabulate(limit, probability, event, weights)
+    return gather(keep, probability, event, weights)
+
+
+def _finish(finish: Callable[[Table], Any], parts: Parts) -> Any:
+    return finish(tabulate(parts))
 
 
 def _unpacked(objects: Array) -> Array:

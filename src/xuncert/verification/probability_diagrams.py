@@ -8,7 +8,7 @@ import xarray as xr
 from xuncert.blocks import Plan, computed
 from xuncert.stats.isotonic import pools_of
 from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.table import MOST_EXACT, Table, binned, check_cases, merge
+from xuncert.stats.table import Parts, binned, check_cases, tabulate
 from xuncert.verification.cases import Cases, as_curves, per_group, table_summary
 from xuncert.verification.jackknife import (
     MOST_FOLDS,
@@ -65,16 +65,16 @@ def corp(cases: Cases, folds: Folds, confidence: float) -> Plan[xr.Dataset]:
     )
 
 
-def _pools(confidence: float, tables: list[Table]) -> list[Array]:
+def _pools(confidence: float, folds: list[Parts]) -> list[Array]:
     """The columns of `_POOLS`. The band is that of the isotonic curve, at each pool's mean."""
-    whole = merge(MOST_EXACT, *tables)
+    whole = tabulate([part for parts in folds for part in parts])
     if not whole.n_cases:
         return [np.empty(0)] * len(_POOLS)
     pools = pools_of(whole)
     mean = np.add.reduceat(whole.value * whole.weight, pools.start) / pools.weight
     counts = pools.weight * (whole.n_cases / pools.weight.sum())
-    parts = [binned(table) for table in tables if table.n_cases]
-    others = (binned(*parts[:k], *parts[k + 1 :]) for k in range(len(parts) * (len(parts) > 1)))
+    tables = [table for table in map(binned, folds) if table.n_cases]
+    others = (binned(tables[:k] + tables[k + 1 :]) for k in range(len(tables)) if len(tables) > 1)
     curves = np.array([np.interp(mean, *pools_of(table).knots()) for table in others])
     # A pool's rate is held in place by its neighbours, so they count among its cases.
     nearby = np.convolve(counts, np.ones(3))[1:-1]

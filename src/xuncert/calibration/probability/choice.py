@@ -43,9 +43,9 @@ def rarer_outcomes(table: Table) -> float:
     return float(round(table.n_cases * min(rate, 1 - rate), 6))
 
 
-def table_of(tallies: Array) -> Table:
+def table_of(tallies: Array | Sequence[Array]) -> Table:
     """The table of tallies that are summed over all their leading axes. Weights average 1."""
-    total = tallies.reshape(-1, _BINS, 4).sum(axis=0)
+    total = np.reshape(tallies, (-1, _BINS, 4)).sum(axis=0)
     weight, events, probability, count = total[total[:, _WEIGHT] > 0].T
     scale = count.sum() / weight.sum() if len(weight) else 1
     value = probability / weight

@@ -16,9 +16,9 @@ from xuncert.calibration.probability.choice import tally
 from xuncert.calibration.probability.maps import Maps, fit_maps
 from xuncert.calibration.probability.methods import CANDIDATES, METHODS
 from xuncert.cube.levels import listed
-from xuncert.errors import CalibrationError, TooFewCasesError
+from xuncert.errors import CalibrationError
 from xuncert.stats.jit import Array
-from xuncert.stats.table import check_cases
+from xuncert.stats.table import Parts, Table, check_cases, tabulate
 from xuncert.verification.cases import Cases, cases_of, tables_of
 
 _LAYOUT = (
@@ -42,13 +42,10 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     if options.method == "auto":
         plans.append(computed(_tallies(cases, (yield from inner_folds(history)).labels)))
     census, *found = yield from together(*plans)
-    tables, tallies = (
-        each.values.reshape(-1, each.sizes["step"]) for each in (found[0], found[-1])
-    )
-    if not all(any(table.n_cases for table in row) for row in tables):
-        raise TooFewCasesError("No observed case has a weight above 0. Check weights=.")
+    parts, tallies = (each.values.reshape(-1, each.sizes["step"]) for each in (found[0], found[-1]))
     maps = [
-        fit_maps(*row, options.method, options.per) for row in zip(tables, tallies, strict=True)
+        fit_maps(steps, _table_of_steps, per_fold, options.method, options.per)
+        for steps, per_fold in zip(parts, tallies, strict=True)
     ]
     calibration = _as_dataset(maps).assign(census.variables.variables)
     if "threshold" not in cases.forecast.dims:
@@ -91,6 +88,10 @@ def apply(ds: xr.Dataset, calibration: xr.Dataset) -> xr.DataArray:
         out_core={"threshold": probability.sizes["threshold"]} if several else None,
     )
     return xr.DataArray(result.variable)
+
+
+def _table_of_steps(steps: Sequence[Parts]) -> Table:
+    return tabulate([part for parts in steps for part in parts])
 
 
 def _tallies(cases: Cases, folds: xr.DataArray) -> xr.DataArray:

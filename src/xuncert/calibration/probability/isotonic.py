@@ -4,9 +4,8 @@ import numpy as np
 
 from xuncert.stats.isotonic import pools_of
 from xuncert.stats.jit import Array, lean_kernel
+from xuncert.stats.rows import clamp
 from xuncert.stats.table import Table
-
-_SHORTCUTS = 4096
 
 
 def fit(table: Table) -> Array:
@@ -23,25 +22,23 @@ def fit_cautiously(table: Table) -> Array:
 
 def apply(parameters: Array, probability: Array) -> Array:
     knots, values = parameters.reshape(2, -1)
-    if len(probability) < _SHORTCUTS or len(knots) < 2:
-        return np.where(np.isnan(probability), np.nan, np.interp(probability, knots, values))
-    before = np.searchsorted(knots, np.arange(_SHORTCUTS + 2) / _SHORTCUTS, "right") - 1
+    size = 1 << len(knots).bit_length()
+    padded = np.full((2, size), [[2.0], [values[-1]]])
+    padded[0, : len(knots)], padded[1, : len(knots)] = knots, values
     out = probability.astype(np.float64)
-    _interpolate(knots.copy(), values.copy(), before.clip(0, len(knots) - 2), out)
+    _interpolate(padded[0], padded[1], np.zeros(len(out), np.uint32), out)
     return out
 
 
 @lean_kernel
 def _interpolate(knots: Array, values: Array, before: Array, out: Array) -> None:
-    """`before` leaves few knots to search, which is most of the cost of `np.interp`."""
+    """As `np.interp`, but with each halving done for all cases in turn, which needs no branch."""
+    stride = np.uint32(len(knots) // 2)
+    while stride:
+        for i in range(len(out)):
+            before[i] += stride * np.uint32(knots[before[i] + stride] <= out[i])
+        stride = np.uint32(stride >> 1)
     for i in range(len(out)):
-        p = out[i]
-        if np.isnan(p):
-            continue
-        shortcut = int(p * _SHORTCUTS)
-        k, last = before[shortcut], before[shortcut + 1]
-        while k < last:
-            middle = (k + last + 1) // 2
-            k, last = (middle, last) if knots[middle] <= p else (k, middle - 1)
-        share = min(max((p - knots[k]) / (knots[k + 1] - knots[k]), 0.0), 1.0)
-        out[i] = min(values[k] + share * (values[k + 1] - values[k]), values[k + 1])
+        k, following = before[i], before[i] + np.uint32(1)
+        share = clamp((out[i] - knots[k]) / (knots[following] - knots[k]), 0.0, 1.0)
+        out[i] = clamp(values[k] + share * (values[following] - values[k]), 0.0, values[following])
