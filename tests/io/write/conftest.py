@@ -27,10 +27,10 @@ def result():
     ds = with_crs(normal_forecast(levels=[0.025, 0.5, 0.975], dtype="float32"), "EPSG:32633")
     chance = 1 / (1 + np.exp(11 - ds["forecast"].isel(quantile=1, drop=True)))
     return ds.assign(
-        exceedance=(chance.dims, chance.data, {"units": "1", "long_name": "chance of exceeding"}),
+        exceedance=(chance.dims, chance.data, {"units": "1", "relation": ">"}),
         residual_mean=(chance.dims, ds["observed"].data - 11, {"units": "mm"}),
     ).assign_coords(
-        threshold=((), 11.0, {"units": "mm", "relation": ">"}),
+        threshold=((), 11.0, {"units": "mm"}),
         valid_time=("step", xr.date_range("2030-01-01", periods=3, freq="MS")),
         lower_tail=("step", [0.1, 0.2, 0.3]),
         upper_tail=("step", [0.3, 0.2, 0.1]),

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xuncert.errors import LimitError, OutputError
 from xuncert.io.write import labels
-from xuncert.io.write.place import Place
+from xuncert.io.write.place import Place, grid_mappings
 
 MAX_MAPS = 1_000_000
 """Planes of `y, x` in one call, over all of its files."""
@@ -109,10 +109,11 @@ class Series:
         return [name for name in _NAMED_SCALARS if name in coords and not coords[name].ndim]
 
     def _tagged(self) -> list[Hashable]:
+        crs = grid_mappings(self.array.coords.to_dataset())
         return [
             name
             for name, variable in self.array.coords.variables.items()
-            if set(variable.dims) <= set(self.dims)
+            if set(variable.dims) <= set(self.dims) and name not in crs
         ]
 
     def _per_plane(self, name: Hashable, convert: Any) -> list[Any]:
@@ -155,8 +156,22 @@ def series_in(ds: xr.Dataset, place: Place) -> list[Series]:
     }
     if not maps:
         raise OutputError(f"None of {list(ds.data_vars)} is a map of numbers on the grid.")
+    if "threshold" in ds.coords:
+        maps = _with_relations(maps)
     if "threshold" not in ds.dims and maps.keys() & set(_OF_AN_EVENT):
         for name in maps.keys() - set(_OF_AN_EVENT):  # a scalar coordinate labels every variable
             maps[name] = maps[name].drop_vars("threshold", errors="ignore")
     names = sorted(maps, key=lambda name: name not in ("exceedance", "probability"))  # on top
     return [Series(name, maps[name], place) for name in names]
+
+
+def _with_relations(maps: dict[Hashable, xr.DataArray]) -> dict[Hashable, xr.DataArray]:
+    """Put `>` or `<` on each map's threshold. A map that states none takes the others'."""
+    stated = {name: a.attrs["relation"] for name, a in maps.items() if "relation" in a.attrs}
+    result = dict(maps)
+    for name, array in maps.items():
+        if stated and "threshold" in array.coords:
+            threshold = array["threshold"].variable.to_base_variable().copy(deep=False)
+            threshold.attrs["relation"] = stated.get(name, next(iter(stated.values())))
+            result[name] = array.assign_coords(threshold=threshold)
+    return result

@@ -5,6 +5,7 @@ run again, leaves the same file.
 """
 
 import math
+import mmap
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -44,7 +45,9 @@ class Slab(NamedTuple):
 
     def mapped(self) -> Array:
         """A view of the file. What is read through it stays in memory until it is dropped."""
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
+        with self.path.open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self.shape, self.dtype, memory, self.offset)
 
     def _put_runs(self, values: Array, corner: Corner) -> None:
         partial_axes = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]
