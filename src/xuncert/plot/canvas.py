@@ -68,7 +68,7 @@ def band_entry(lines: Mapping[str, xr.Dataset]) -> list[tuple[Any, str]]:
 def with_band(ax: Axes, x: Array, values: Sequence[Array], look: dict[str, Any]) -> Artist:
     """A line, and its band from the two further arrays."""
     if len(x) == 1:
-        ax.vlines(x, *values[1:], color=look["color"], alpha=BAND["alpha"], linewidth=10)
+        ax.vlines(x, values[1], values[2], color=look["color"], alpha=BAND["alpha"], linewidth=10)
     ax.fill_between(x, values[1], values[2], color=look["color"], **BAND)
     few = np.count_nonzero(np.isfinite(values[0])) <= 25
     return ax.plot(x, values[0], markersize=4 * few, linewidth=1.5 if few else 1, **look)[0]
@@ -82,6 +82,8 @@ def step_axis(ax: Axes, steps: Sequence[xr.DataArray]) -> list[Array]:
         places = [np.ravel(step) / unit for step in steps]
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         ax.ticklabel_format(axis="x", useOffset=False)
+        if 1 < len(own := np.unique(places[0])) <= 6 and np.diff(own).min() > np.ptp(own) / 8:
+            ax.set_xticks(own)
     else:
         labels = list(dict.fromkeys(map(text_of, every)))
         places = [np.array([labels.index(text_of(v)) for v in np.ravel(step)]) for step in steps]

@@ -32,12 +32,12 @@ def block_means(maps: xr.Variable, rows: Array, columns: Array) -> Plan[Array]:
         labels += [da.from_array(each, (data.chunks[axis],)), (axis,)]
     sizes = {axis: tuple(map(len, each)) for axis, each in runs.items()}
     lazy = da.blockwise(
-        _sums, (*index, "pair"), data, index, *labels,
-        new_axes={"pair": 2}, adjust_chunks=sizes, meta=np.empty((0,) * (maps.ndim + 1)),
+        _sums, (*index, -1), data, index, *labels,
+        new_axes={-1: 2}, adjust_chunks=sizes, meta=np.empty((0,) * (maps.ndim + 1)),
     )  # fmt: skip
     parts = yield from computed(lazy)
-    for axis, each in runs.items():
-        order = np.argsort(block := np.concatenate(each), kind="stable")
+    for axis in runs:
+        order = np.argsort(block := np.concatenate(runs[axis]), kind="stable")
         parts = np.add.reduceat(parts.take(order, axis), _starts(block[order]), axis)
     with np.errstate(invalid="ignore"):
         return np.asarray(parts[..., 0] / parts[..., 1])

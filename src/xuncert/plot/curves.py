@@ -45,9 +45,11 @@ def pit(forecasts: Forecasts, bins: int | Sequence[float] = 10, ax: Axes | None 
     ax, legend = axes_for(ax), []
     for name, line, look in _each(lines, "share", "pit()"):
         edges = np.append(line["bin_low"], line["bin_high"][-1])
-        density, *band = (np.append(v := a / np.diff(edges), v[-1]) for a in banded(line, "share"))
+        density, low, high = (
+            np.append(v := a / np.diff(edges), v[-1]) for a in banded(line, "share")
+        )
         legend.append((ax.step(edges, density, where="post", color=look["color"])[0], name))
-        ax.fill_between(edges, *band, step="post", color=look["color"], **BAND)
+        ax.fill_between(edges, low, high, step="post", color=look["color"], **BAND)
     legend += [(ax.axhline(1, **GUIDE), "ideal"), *band_entry(lines)]
     ax.set(xlim=(0, 1), ylim=(0, max(ax.get_ylim()[1], 1.5)))
     return finish(ax, "forecast probability below the outcome (PIT)", "density of outcomes", legend)

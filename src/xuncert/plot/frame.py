@@ -62,37 +62,39 @@ class Frame:
     def transform(self, ax: Axes) -> Any:
         return ax.transData if self.is_own(ax) else self.projection
 
-    def dress(self, ax: Any, left: bool, bottom: bool) -> None:
-        """Set the limits, and label the ticks on those sides."""
-        ax.set_facecolor(NO_DATA if self.geometry.kind != "sites" else "#eeeeee")
+    def dress(self, ax: Any, inches: float, left: bool, bottom: bool) -> None:
+        """Set the limits, and label the ticks on those sides of a panel that is `inches` wide."""
+        ax.set_facecolor("#b8b8b8" if self.geometry.are_sites else NO_DATA)
         if hasattr(ax, "projection") and self._coasts:
             style = {"facecolor": "none", "edgecolor": "0.15", "linewidth": 0.5}
             ax.add_geometries(self._coasts, ccrs.PlateCarree(), **style)
         if not self.is_own(ax):
             return
         ax.set(xlim=self.extent[:2], ylim=self.extent[2:], aspect=self.aspect)
-        for name, axis, shown in (("x", ax.xaxis, bottom), ("y", ax.yaxis, left)):
-            axis.set_visible(shown)
-            if shown:
-                self._tick(name, axis)
+        ax.xaxis.set_visible(bottom)
+        ax.yaxis.set_visible(left)
+        if bottom:
+            self._tick("x", ax.xaxis, self.extent[:2], inches)
+        if left:
+            self._tick("y", ax.yaxis, self.extent[2:], inches / self.shape)
 
-    def _tick(self, name: str, axis: Any) -> None:
-        long_side = self.shape if name == "x" else 1 / self.shape
-        bins = 8 if long_side > 3 else 4 if long_side > 0.7 else 3 if name == "y" else 2
-        wide = self._degrees and self.extent[1] - self.extent[0] > 100 and name == "x"
-        steps = [1, 1.5, 3, 6, 9, 10] if wide else [1, 2, 2.5, 5, 10]
-        axis.set_major_locator(MaxNLocator(bins, steps=steps))
-        axis.set_tick_params(labelsize="small", length=2.5)
+    def _tick(self, name: str, axis: Any, ends: tuple[float, float], inches: float) -> None:
         label, size = self._axis_label(name)
-        if self._degrees:
-            shift = self._meridian if name == "x" else 0
-            axis.set_major_formatter(lambda value, _: degrees(value + shift, name))
-        else:
-            axis.set_major_formatter(lambda value, _: signed(value / size))
-        stretch = self._stretch if name == "y" else 1 / self._stretch
-        if stretch > 1.05:
-            label += f" stretched {stretch:.2g}\N{MULTIPLICATION SIGN}"
-        axis.set_label_text(plain(label.strip(), 12 if long_side < 0.3 else 30), fontsize="small")
+        shift = self._meridian if name == "x" else 0
+
+        def text(value: float, _: object = None) -> str:
+            return degrees(value + shift, name) if self._degrees else signed(value / size)
+
+        steps = [1, 1.5, 3, 6, 9, 10] if self._degrees and np.ptp(ends) > 100 else [1, 2, 5, 10]
+        letters = max(len(text(value)) for value in MaxNLocator(4, steps=steps).tick_values(*ends))
+        room = 0.08 * letters + 0.25 if name == "x" else 0.4
+        bins = int(np.clip(inches / room, 1, 8 if inches > 6 else 5))
+        axis.set_major_locator(MaxNLocator(bins, steps=steps, min_n_ticks=min(bins, 2)))
+        axis.set_major_formatter(text)
+        axis.set_tick_params(labelsize="small", length=2.5)
+        if (stretch := self._stretch if name == "y" else 1 / self._stretch) > 1.05:
+            label += f" stretched {stretch:.3g}\N{MULTIPLICATION SIGN}"
+        axis.set_label_text(plain(label.strip(), max(10, int(12 * inches))), fontsize="small")
 
     def _axis_label(self, name: str) -> tuple[str, float]:
         """What the ticks count, and how many of the CRS's units that is."""
@@ -135,7 +137,7 @@ class Frame:
 def _extent(geometry: Geometry) -> tuple[float, float, float, float]:
     """A grid's outer edges; for sites, with a margin that also makes room along a transect."""
     low, high = (np.array([f(geometry.x), f(geometry.y)], float) for f in (np.nanmin, np.nanmax))
-    if geometry.kind == "sites":
+    if geometry.are_sites:
         side = (high - low).max() or 1.0
         margin = np.maximum(0.05 * side, (side / 3 - (high - low)) / 2)
         low, high = low - margin, high + margin

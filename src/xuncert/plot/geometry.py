@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -14,6 +13,7 @@ from xuncert.cube.grid import map_axis
 from xuncert.errors import InputError
 from xuncert.io.write.place import Place, place_of
 from xuncert.plot.coarsening import block_means
+from xuncert.plot.resampling import nearest_cells
 from xuncert.stats.jit import Array
 
 MOST_CELLS = 600
@@ -26,40 +26,46 @@ class Geometry:
     """Where to draw. Longitudes run on without a jump.
 
     Attributes:
-        kind: A `grid` has 1-D coordinates, and a `mesh` 2-D ones.
         dims: Those of the data that lie on the map.
-        x, y: The edges of a grid's cells, or the centres of all others, in the CRS's units.
+        x, y: The edges of the cells, or the sites, in the CRS's units.
         strides: Along each of `dims`, how many cells or sites one stands for.
-        ranks: For a grid, where each row and each column lies from the south-west.
+        ranks: For 1-D coordinates, where each row and each column lies from the south-west.
+        nearest: For 2-D ones, from `nearest_cells`.
     """
 
     place: Place
-    kind: Literal["grid", "mesh", "sites"]
     dims: tuple[Hashable, ...]
     x: Array
     y: Array
     strides: tuple[int, ...]
     ranks: tuple[Array, ...] = ()
+    nearest: Array | None = None
+
+    @property
+    def are_sites(self) -> bool:
+        return len(self.dims) == 1
 
     @property
     def remark(self) -> str:
         """What was done to a map that is too large to draw whole."""
         if max(self.strides) == 1:
             return ""
-        if self.kind == "grid":
+        if self.ranks:
             return "means of {} by {} cells".format(*self.strides)
-        return f"one in {math.prod(self.strides)} {'sites' if self.kind == 'sites' else 'cells'}"
+        return f"one in {math.prod(self.strides)} {'sites' if self.are_sites else 'cells'}"
 
     def values(self, array: xr.DataArray) -> Plan[xr.DataArray]:
         """`array` in memory, with the map's dims last and matching `x` and `y`."""
         maps = array.variable.transpose(..., *self.dims)
-        if self.kind != "grid":
-            thinned = maps[..., *(slice(None, None, n) for n in self.strides)]
-            data = (yield from computed(thinned)).values
-        elif max(self.strides) > 1:
+        if self.ranks and max(self.strides) > 1:
             data = yield from block_means(maps, *map(np.floor_divide, self.ranks, self.strides))
         else:
-            data = (yield from computed(maps)).values[..., *np.ix_(*map(np.argsort, self.ranks))]
+            thinned = maps[..., *(slice(None, None, stride) for stride in self.strides)]
+            order = dict(zip(self.dims, map(np.argsort, self.ranks), strict=False))
+            data = (yield from computed(thinned)).load().isel(order).values
+        if self.nearest is not None:
+            flat = data.reshape(*data.shape[:-2], -1)
+            data = np.where(self.nearest < 0, np.nan, flat[..., self.nearest])
         coords = {n: c for n, c in array.coords.variables.items() if not {*c.dims} & {*self.dims}}
         data = np.where(np.isfinite(data), data, np.nan)
         return xr.DataArray(data, coords, maps.dims, array.name, array.attrs)
@@ -86,13 +92,16 @@ def geometry_of(array: xr.DataArray) -> Geometry:
     most = MOST_SITES if place.is_sites else MOST_CELLS
     strides = tuple(math.ceil(array.sizes[dim] / most) for dim in dims)
     thinned = place.axes.thin(dict(zip(place.axes["x"].dims, strides, strict=True)))
-    x, y = (thinned[name].transpose(*thinned["x"].dims).values * place.scale(name) for name in "xy")
-    if not np.isfinite(x + y).any():
+    if not np.isfinite(thinned["x"] + thinned["y"]).any():
         raise InputError("A map needs the coordinates x and y, and here all of them are missing.")
-    if place.is_sites and np.isfinite(x).all():
+    nearest = None
+    x, y = thinned["x"].values, thinned["y"].values
+    if not place.is_sites:
+        x, y, nearest = nearest_cells(thinned.transpose(*thinned["x"].dims), MOST_CELLS)
+    elif np.isfinite(x).all():
         east = map_axis(thinned, "x")
-        x = east.centres[np.argsort(east.order)] * place.scale("x")
-    return Geometry(place, "sites" if place.is_sites else "mesh", dims, x, y, strides)
+        x = east.centres[np.argsort(east.order)]
+    return Geometry(place, dims, x * place.scale("x"), y * place.scale("y"), strides, (), nearest)
 
 
 def _grid(place: Place) -> Geometry:
@@ -103,4 +112,4 @@ def _grid(place: Place) -> Geometry:
     strides = tuple(math.ceil(len(each) / MOST_CELLS) for each in centres)
     y, x = (np.append(e[:-1:n], e[-1]) for e, n in zip(edges, strides, strict=True))
     ranks = np.argsort(north.order), np.argsort(east.order)
-    return Geometry(place, "grid", (place.y, place.x), x, y, strides, ranks)
+    return Geometry(place, (place.y, place.x), x, y, strides, ranks)

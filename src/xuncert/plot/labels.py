@@ -101,5 +101,6 @@ def caption(one: xr.DataArray | xr.Dataset, name: Hashable, dated: bool = True) 
     if name == "threshold" and "relation" in one[name].attrs:
         return f"event {text}"
     if name == "step" and dated and "valid_time" in one.coords and not one["valid_time"].ndim:
-        return f"{text} ({text_of(one['valid_time'].values[()])})"
+        date = text_of(one["valid_time"].values[()])
+        return text if text.endswith(date) else f"{text} ({date})"
     return text

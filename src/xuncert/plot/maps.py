@@ -15,19 +15,22 @@ from typing import Any
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from xuncert import blocks, products
 from xuncert.cube.dims import space_dims
 from xuncert.cube.model import as_forecast
 from xuncert.errors import InputError
 from xuncert.plot import overlays, variables
-from xuncert.plot.labels import per_cent, plain
+from xuncert.plot.labels import per_cent
 from xuncert.plot.panels import Drawing, Style, draw, styled
 from xuncert.plot.selection import needed
 from xuncert.plot.series import Forecasts, named
 from xuncert.plot.variables import Mappable, by_name, dataset_of
 from xuncert.products.thresholds import Threshold
 from xuncert.verification import lazy_scores
+
+_NUMBERED = 5
 
 
 def field(obj: Mappable, variable: str | Sequence[str] | None = None, **options: Any) -> Figure:
@@ -120,8 +123,14 @@ def hotspots(
     for ax, shown in drawing.panels:
         labels = {dim: shown[dim].values[()] for dim in chances.dims if dim in shown.coords}
         one = chances.sel(labels).expand_dims("step").to_dataset(name="probability")
-        spots = blocks.run(products.hotspots_plan(one, None, probability, False, exposure))
-        handle = overlays.add_hotspots(ax, drawing.frame, spots)
+        at_risk = one["probability"].isel(step=0) >= float(probability)
+        plans = (
+            products.hotspots_plan(one, None, probability, False, exposure, _NUMBERED),
+            drawing.frame.geometry.values(at_risk),
+        )
+        spots, share = blocks.run(blocks.together(*plans))
+        handle = overlays.add_outline(ax, drawing.frame, share.values > 0)
+        overlays.add_ranks(ax, drawing.frame, spots)
     text = f"hotspots, by rank: a probability of {per_cent(probability)} or more"
     return _with_legend(drawing, style, {text: handle})
 
@@ -142,7 +151,7 @@ def monte_carlo(
         for ax, shown in drawing.panels if outside.any() else ():
             marked = outside & shown.notnull().values
             legend["outside the area of applicability"] = overlays.add_hatching(ax, frame, marked)
-    if "site_x" in result.variables and frame.geometry.kind != "sites":
+    if "site_x" in result.variables and not frame.geometry.are_sites:
         for ax, _ in drawing.panels:
             points = result["site_x"].values, result["site_y"].values
             legend["sample points"] = overlays.add_points(ax, frame, *points)
@@ -150,10 +159,15 @@ def monte_carlo(
 
 
 def _with_legend(drawing: Drawing, style: Style, legend: dict[str, Artist]) -> Figure:
-    entries = list(legend.values()), [plain(text) for text in legend]
+    """Below the maps, where it hides nothing."""
+    entries = list(legend.values()), list(legend)
+    look: dict[str, Any] = {"fontsize": "small", "frameon": False}
     if legend and style.ax is None:
-        place = "outside lower center"
-        drawing.figure.legend(*entries, loc=place, ncols=2, fontsize="small", frameon=False)
+        drawing.figure.legend(*entries, loc="outside lower center", ncols=2, **look)
     elif legend:
-        drawing.panels[0].ax.legend(*entries, fontsize="x-small")
+        ax = drawing.panels[-1].ax
+        below = offset_copy(ax.transAxes, drawing.figure, y=-0.45)
+        ax.legend(
+            *entries, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, **look
+        )
     return drawing.figure

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import shapely
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
@@ -16,14 +16,8 @@ from xuncert.plot.frame import Frame
 from xuncert.plot.geometry import MOST_SITES
 from xuncert.stats.jit import Array
 
-_HATCH: dict[str, Any] = {
-    "hatch": "//////",
-    "facecolor": (1, 1, 1, 0.35),
-    "linewidth": 0,
-    "edgecolor": "0.1",
-}
+_HATCH: dict[str, Any] = {"hatch": "//////", "fill": False, "linewidth": 0, "edgecolor": "0.1"}
 _OUTLINE: dict[str, Any] = {"color": "black", "linewidth": 0.9}
-_NUMBERED = 5
 
 
 def add_points(ax: Axes, frame: Frame, x: Array, y: Array) -> Artist:
@@ -40,45 +34,43 @@ def add_points(ax: Axes, frame: Frame, x: Array, y: Array) -> Artist:
 def add_hatching(ax: Axes, frame: Frame, marked: Array) -> Artist:
     """Over the marked cells, a rectangle for each run along a row. Sites are crossed out."""
     x, y = frame.eastings(frame.geometry.x), frame.geometry.y
-    if frame.geometry.kind != "grid":
+    if frame.geometry.are_sites:
         return ax.plot(x[marked], y[marked], "kx", ms=4, mew=0.6, transform=frame.transform(ax))[0]
     rows, ends = np.nonzero(np.diff(marked, axis=1, prepend=False, append=False))
     west, east, south, north = x[ends[::2]], x[ends[1::2]], y[rows[::2]], y[rows[::2] + 1]
     corners = np.array([[west, south], [east, south], [east, north], [west, north]])
     if len(rows):
         path = Path.make_compound_path_from_polys(corners.transpose(2, 0, 1))
-        ax.add_artist(PathPatch(path, transform=frame.transform(ax), zorder=1.5, **_HATCH))
+        for style in ({"color": "white", "alpha": 0.3, "linewidth": 0}, _HATCH):  # on dark too
+            ax.add_artist(PathPatch(path, transform=frame.transform(ax), zorder=1.5, **style))
     return Patch(**_HATCH)
 
 
-def add_hotspots(ax: Axes, frame: Frame, hotspots: xr.Dataset) -> Artist:
-    """Their outlines, or rings round their sites, with the ranks of the first few."""
-    transform, gap = frame.transform(ax), np.full((1, 2), np.nan)
-    shapes = shapely.from_geojson(hotspots["geometry"].values.astype(object))
-    style = _OUTLINE
-    if frame.geometry.kind == "sites":
-        style = style | {"linestyle": "", "marker": "o", "mfc": "none", "ms": 7, "mew": 0.7}
-    else:
-        shapes = shapely.get_rings(shapely.get_parts(shapes))
-    lines = map(shapely.get_coordinates, shapes)
-    x, y = np.concatenate([gap, *(part for line in lines for part in (line, gap))]).T
-    ax.plot(frame.eastings(x), y, transform=transform, **style)
-    halo = [withStroke(linewidth=2.5, foreground="white")]
-    for spot in _apart(frame, hotspots):
-        ax.text(*spot, ha="center", va="center", size="small", weight="bold",
-                path_effects=halo, transform=transform)  # fmt: skip
-    return Line2D([], [], **style)
+def add_outline(ax: Axes, frame: Frame, marked: Array) -> Artist:
+    """Along each edge that has a marked cell on just one side. Sites are ringed."""
+    x, y = frame.eastings(frame.geometry.x), frame.geometry.y
+    if frame.geometry.are_sites:
+        rings: dict[str, Any] = {"markersize": 7, "markerfacecolor": "none", "markeredgewidth": 0.6}
+        return ax.plot(x[marked], y[marked], "ko", transform=frame.transform(ax), **rings)[0]
+    j, i = np.nonzero(np.diff(marked, axis=1, prepend=False, append=False))
+    upright = [[x[i], y[j]], [x[i], y[j + 1]]]
+    j, i = np.nonzero(np.diff(marked, axis=0, prepend=False, append=False))
+    level = [[x[i], y[j]], [x[i + 1], y[j]]]
+    edges = list(np.concatenate([upright, level], axis=-1).transpose(2, 0, 1))
+    style: dict[str, Any] = _OUTLINE | {"capstyle": "projecting", "rasterized": len(edges) > 5000}
+    ax.add_collection(LineCollection(edges, transform=frame.transform(ax), **style), autolim=False)
+    return Line2D([], [], **_OUTLINE)
 
 
-def _apart(frame: Frame, hotspots: xr.Dataset) -> list[tuple[float, float, str]]:
-    """The centres and ranks of the first few, but for any that would print over an earlier one."""
+def add_ranks(ax: Axes, frame: Frame, hotspots: xr.Dataset) -> None:
+    """At the centres, but for any that would print over a higher rank."""
     west, east, *_ = frame.extent
-    first = hotspots.isel(hotspot=slice(_NUMBERED))
-    kept: list[tuple[float, float, str]] = []
-    for x, y, rank in zip(
-        frame.eastings(first.x.values), first.y.values, first["rank"].values, strict=True
-    ):
-        gaps = (np.hypot(x - other[0], (y - other[1]) * frame.aspect) for other in kept)
-        if all(gap > 0.06 * (east - west) / max(frame.shape / 2, 1) for gap in gaps):
-            kept.append((x, y, str(rank)))
-    return kept
+    room = 0.06 * (east - west) / max(frame.shape / 2, 1)
+    style: dict[str, Any] = {"ha": "center", "va": "center", "size": "small", "weight": "bold"}
+    style["path_effects"] = [withStroke(linewidth=2.5, foreground="white")]
+    lift = (0, 9 if frame.geometry.are_sites else 0)
+    centres = frame.eastings(hotspots["x"].values) + 1j * frame.aspect * hotspots["y"].values
+    for k, (centre, rank) in enumerate(zip(centres, hotspots["rank"].values, strict=True)):
+        if (np.abs(centres[:k] - centre) > room).all():
+            place = centre.real, centre.imag / frame.aspect
+            ax.annotate(str(rank), place, lift, frame.transform(ax), "offset points", **style)

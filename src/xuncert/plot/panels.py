@@ -60,7 +60,7 @@ def draw(arrays: Sequence[xr.DataArray], style: Style, select: Mapping[str, Any]
         scale = Scale(variable, style.cmap, style.vmin, style.vmax)
         for ax, index in zip(group, np.ndindex(shape), strict=True):
             _paint(ax, frame, shown := variable[index], scale)
-            frame.dress(ax, *layout.labelled_sides(ax))
+            frame.dress(ax, layout.width, *layout.labelled_sides(ax))
             title = [caption(shown, dim, len(shape) == 1) for dim in variable.dims[: len(shape)]]
             title += [] if on_figure else _context(variable, geometry)
             title = title or [str(variable.name)] * (len(variables) > 1)
@@ -76,7 +76,8 @@ def draw(arrays: Sequence[xr.DataArray], style: Style, select: Mapping[str, Any]
 def _context(variable: xr.DataArray, geometry: Geometry) -> list[str]:
     """What all panels share, and the colour bar does not say."""
     names = ["model", "init", "step", "time", "quantile", "evaluation"]
-    names += ["threshold"] * ("the threshold" not in str(variable.attrs.get("long_name")))
+    if variable.attrs.get("units") == "1" and "the threshold" not in str(variable.attrs):
+        names.append("threshold")
     scalars = [name for name in names if name in variable.coords and not variable[name].ndim]
     phrases = [caption(variable, name) for name in scalars]
     return [phrase for phrase in (*phrases, geometry.remark) if phrase not in ("", RAW)]
@@ -85,14 +86,13 @@ def _context(variable: xr.DataArray, geometry: Geometry) -> list[str]:
 def _paint(ax: Any, frame: Frame, shown: xr.DataArray, scale: Scale) -> None:
     x, y, values = frame.eastings(frame.geometry.x), frame.geometry.y, shown.values
     colours = {"cmap": scale.colours.cmap, "norm": scale.colours.norm}
-    if frame.geometry.kind == "sites":
-        size = float(np.clip(6000 / len(x), 1.5, 36))
-        edge = {"edgecolors": "0.25", "linewidths": 0.3 * (size > 8), "rasterized": size < 3}
+    if frame.geometry.are_sites:
+        size = float(np.clip(3000 * ax.bbox.width / ax.figure.dpi / len(x), 1.5, 36))
+        edge = {"edgecolors": "0.25", "linewidths": 0.3 * (size > 12), "rasterized": size < 3}
         ax.scatter(x, y, size, values, transform=frame.transform(ax), **edge, **colours)
-    elif frame.geometry.kind == "grid" and frame.is_own(ax):
+    elif frame.is_own(ax):
         ax.pcolorfast(x, y, values, **colours)
     else:
-        transform = frame.projection if hasattr(ax, "projection") else None
-        ax.pcolormesh(x, y, values, transform=transform or ax.transData, rasterized=True, **colours)
+        ax.pcolormesh(x, y, values, transform=frame.projection, rasterized=True, **colours)
     if np.isnan(values).all():
         ax.text(0.5, 0.5, "no data", ha="center", va="center", transform=ax.transAxes)

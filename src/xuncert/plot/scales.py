@@ -19,6 +19,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from xuncert.io.write.ramps import SIGNED, ramp_for
 from xuncert.plot.labels import label_of, plain
 
+_SKILLS = ("brier_skill", "r2")
 _TAIL = 0.5
 """The per cent of the values at each end that may not set the range."""
 
@@ -40,7 +41,7 @@ class Scale:
         low, high = ramp.limits(*_bulk(known))
         low, high = low if vmin is None else vmin, high if vmax is None else vmax
         norm, colours = Normalize(low, high), ramp.colours
-        target = maps.attrs.get("nominal_coverage", np.nan) if maps.name == "coverage" else np.nan
+        target = 0 if maps.name in _SKILLS else maps.attrs.get("nominal_coverage", np.nan)
         if low < target < high:
             norm, colours = TwoSlopeNorm(target, low, high), SIGNED.colours[::-1]
         if ramp.classes:
@@ -53,7 +54,7 @@ class Scale:
 
     def add_bar(self, axes: Sequence[Axes], below: bool, length: float) -> None:
         """By the axes, which span `length` inches. Arrows mark that values are off the scale."""
-        norm = self.colours.norm
+        norm: Any = self.colours.norm
         under, over = self._range[0] < norm.vmin, self._range[1] > norm.vmax
         drawn = min(length * (0.88 if below else 1), 4.0)
         bar = axes[0].figure.colorbar(

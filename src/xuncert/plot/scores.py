@@ -79,10 +79,10 @@ def coverage_sharpness(
     for (name, line), look in zip(found.items(), looks(), strict=False):
         if "coverage" not in line:
             raise InputError("Coverage and sharpness need quantiles, and these are probabilities.")
-        width, (share, *band) = np.ravel(line["sharpness"]), banded(line, "coverage")
+        width, (share, low, high) = np.ravel(line["sharpness"]), banded(line, "coverage")
         most = max(most, len(width))
         if len(width) <= _FEW_STEPS:
-            ax.vlines(width, *band, color=look["color"], linewidth=1)
+            ax.vlines(width, low, high, color=look["color"], linewidth=1)
         sizes = np.linspace(60, 14, len(width))[::-1] * (1 if len(width) <= _FEW_STEPS else 0.5)
         ax.scatter(width, share, sizes, edgecolors="white", linewidths=0.5, zorder=3, **look)
         legend.append((Line2D([], [], linestyle="", **look), name))

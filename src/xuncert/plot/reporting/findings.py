@@ -1,7 +1,8 @@
 """The numbers that a report is made of."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import xarray as xr
 
@@ -33,10 +34,11 @@ class Findings(NamedTuple):
     def per_threshold(self, below: bool) -> list["Findings"]:
         """Split by the first few thresholds, each of which is labelled with its side."""
         parts = [ds if ds is None else with_relation(ds, "><"[below]) for ds in self]
-        return [
-            self._make(ds and ds.isel(threshold=k, missing_dims="ignore") for ds in parts)
-            for k in range(min(self.pooled.sizes.get("threshold", 1), MOST_THRESHOLDS))
-        ]
+        found = []
+        for k in range(min(self.pooled.sizes.get("threshold", 1), MOST_THRESHOLDS)):
+            pooled, *rest = (ds and ds.isel(threshold=k, missing_dims="ignore") for ds in parts)
+            found.append(Findings(cast(xr.Dataset, pooled), *rest))
+        return found
 
 
 def folds_for(shared: Mapping[str, xr.Dataset]) -> Folds:
@@ -47,15 +49,12 @@ def diagrams_plan(
     shared: Mapping[str, xr.Dataset], folds: Folds, confidence: float = 0.9
 ) -> blocks.Plan[list[xr.Dataset]]:
     """The reliability and, of quantiles, the PIT histogram, from one pass."""
-    if "forecast" in next(iter(shared.values())):
-        kinds = [(lazy_reliability, None), (lazy_pit, _BINS)]
-    else:
-        kinds = [(lazy_reliability, _BINS)]
+    quantiles = "forecast" in next(iter(shared.values()))
+    diagrams = [partial(lazy_reliability, bins=None if quantiles else _BINS)]
+    diagrams += [partial(lazy_pit, bins=_BINS)] * quantiles
     lazy = [
-        along_model(
-            {name: diagram(ds, folds, bins, None, None, confidence) for name, ds in shared.items()}
-        )
-        for diagram, bins in kinds
+        along_model({name: each(ds, folds, confidence=confidence) for name, ds in shared.items()})
+        for each in diagrams
     ]
     return (yield from blocks.together(*map(blocks.computed, lazy)))
 

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-from xuncert import __version__
 from xuncert.io.write import write_text
 from xuncert.io.write.labels import title_of
 from xuncert.plot import canvas
@@ -55,8 +54,8 @@ class Page:
     def write(self, path: Path) -> list[Path]:
         sections: dict[str, list[Picture]] = {}
         for each in self.findings:
-            title = f"Can the {'intervals' if 'coverage' in each.pooled else 'probabilities'} be trusted?"
-            sections.setdefault(title, []).extend(of_findings(each))
+            kind = "intervals" if "coverage" in each.pooled else "probabilities"
+            sections.setdefault(f"Can the {kind} be trusted?", []).extend(of_findings(each))
         sections |= {title: list(pictures) for title, pictures in self.maps.items()}
         source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
         template = jinja2.Template(source, autoescape=True, trim_blocks=True)
@@ -64,7 +63,7 @@ class Page:
             page=self,
             sections={title: list(map(_image, each)) for title, each in sections.items() if each},
             scores=[_scores_table(each.pooled) for each in self.findings],
-            version=__version__,
+            version=metadata.version("xuncert"),
         )
         return write_text(html, path)
 
@@ -81,7 +80,7 @@ def _image(picture: Picture) -> dict[str, Any]:
         assert layout is not None
         layout.execute(figure)
         figure.set_dpi(_MAP_DPI)
-        paper.print_svg(svg := io.BytesIO(), metadata={"Date": None})
+        paper.print_svg(svg := io.BytesIO(), metadata={"Date": None})  # type: ignore[no-untyped-call]
     width, height = np.round(96 * figure.get_size_inches()).astype(int)
     data = base64.b64encode(svg.getvalue()).decode()
     return {"data": data, "width": width, "height": height, "caption": picture.caption}

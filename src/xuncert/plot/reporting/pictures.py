@@ -28,7 +28,7 @@ class Picture(NamedTuple):
 
 
 def of_findings(findings: Findings) -> Iterator[Picture]:
-    pooled, steps, reliability, pit = (ds and ds.head(model=MOST_LINES) for ds in findings)
+    _, steps, reliability, pit = (ds and ds.head(model=MOST_LINES) for ds in findings)
     several = steps is not None and steps.sizes["step"] > 1
     if "coverage" in findings.pooled:
         if steps is not None:

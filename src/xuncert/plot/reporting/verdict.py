@@ -14,8 +14,15 @@ Tone = Literal["good", "poor", "neutral"]
 _SLACK = 0.03
 """Coverage this near to its target is called honest."""
 _LEAST_GAIN = 0.01
+_LOSSES = {
+    "pinball": "overall error (the pinball loss)",
+    "brier": "Brier score",
+    "log_loss": "log loss",
+}
 _BASES = {
-    HELD_OUT_IN_TIME: "This is from held-out dates: each was calibrated by a fit that did not see it.",
+    HELD_OUT_IN_TIME: (
+        "This is from held-out dates: each was calibrated by a fit that did not see it."
+    ),
     HELD_OUT_IN_SPACE: (
         "This is from held-out blocks on the map, all of one date. A hold-out in space is no "
         "evidence about another date, whose errors will differ."
@@ -58,7 +65,7 @@ def verdict_on_map(result: xr.Dataset) -> Verdict:
 
 
 def _of_intervals(scores: xr.Dataset) -> Verdict:
-    coverage, names = scores["coverage"].values, scores["model"].values
+    coverage, names = scores["coverage"].values, _quoted(scores)
     nominal = scores["coverage"].attrs["nominal_coverage"]
     opening = f"The {per_cent(nominal)} intervals held {coverage[0]:.0%} of outcomes"
     widths = [_amount(width) for width in scores["sharpness"]]
@@ -66,15 +73,13 @@ def _of_intervals(scores: xr.Dataset) -> Verdict:
     if len(names) == 1:
         return Verdict(f"{opening}{judgement}.", [f"They were {widths[0]} wide on average."], tone)
     if not _is_calibration(scores):
-        rest = (
-            f"{share:.0%} for {name}" for name, share in zip(names[1:], coverage[1:], strict=True)
-        )
-        return Verdict(f"{opening} for {names[0]}, {', '.join(rest)}.", [_best(scores, "pinball")])
-    helped, effect = _effect(scores, "pinball")
+        rest = ", ".join(map("{:.0%} for {}".format, coverage[1:], names[1:]))
+        return Verdict(f"{opening} for {names[0]}, {rest}.", [_best(scores, "pinball")])
+    effect = _effect(scores, "pinball")
     change = f"{opening}, and now hold {coverage[1]:.0%}{_band(scores, 'coverage', 1)}."
     sentences = [f"Their mean width went from {widths[0]} to {widths[1]}."]
     sentences += ["They still miss too often."] * bool(coverage[1] < nominal - _SLACK)
-    if not helped:
+    if _gains(scores, "pinball")[1] < _LEAST_GAIN:
         return Verdict(f"Calibration did not help: it {effect}.", [change, *sentences], "poor")
     return Verdict(
         change, [*sentences, f"Calibration {effect}."], tone if tone == "good" else "neutral"
@@ -92,11 +97,16 @@ def _of_event(scores: xr.Dataset) -> Verdict:
         return Verdict(f"{event} {how_often} occurred, so its probabilities cannot be judged.")
     opening = f"{event} occurred in {per_cent(rate)} of cases"
     if _is_calibration(scores):
-        helped, effect = _effect(scores, "brier")
-        chance = f"{opening}; its mean probability was {per_cent(given[0])}, and is now {per_cent(given[1])}."
-        if not helped:
-            return Verdict(chance, [f"Calibration did not help here: it {effect}."], "poor")
-        return Verdict(chance, [f"Calibration {effect}."], "good")
+        effects = {loss: _effect(scores, loss) for loss in ("brier", "log_loss")}
+        gains = [_gains(scores, loss)[1] for loss in effects]
+        helped = max(gains) >= _LEAST_GAIN and min(gains) > -_LEAST_GAIN
+        start = "Calibration" if helped else "Calibration did not help on the whole: it"
+        before, after = map(per_cent, given)
+        return Verdict(
+            f"{opening}; its mean probability was {before}, and is now {after}.",
+            [f"{start} {', and '.join(effects.values())}."],
+            "good" if helped else "poor",
+        )
     if len(given) > 1:
         return Verdict(f"{opening}.", [_best(scores, "brier")])
     skill = scores["brier_skill"].item()
@@ -119,23 +129,26 @@ def _honesty(held: float, nominal: float) -> tuple[str, Tone]:
     )
 
 
-def _effect(scores: xr.Dataset, loss: str) -> tuple[bool, str]:
-    """Whether calibration helped, and what it did to the loss."""
-    gain, name = _gains(scores, loss)[1], _loss_name(loss)
-    if abs(gain) < _LEAST_GAIN:
-        return False, f"changed the {name} by under {per_cent(_LEAST_GAIN)}"
+def _effect(scores: xr.Dataset, loss: str) -> str:
+    """What calibration did to the loss."""
+    if abs(gain := _gains(scores, loss)[1]) < _LEAST_GAIN:
+        return f"changed the {_LOSSES[loss]} by under {per_cent(_LEAST_GAIN)}"
     verb = "lowered" if gain > 0 else "raised"
-    return gain > 0, f"{verb} the {name} by {abs(gain):.0%}{_doubt(scores, loss, 1)}"
+    return f"{verb} the {_LOSSES[loss]} by {abs(gain):.0%}{_doubt(scores, loss, 1)}"
 
 
 def _best(scores: xr.Dataset, loss: str) -> str:
-    gains, names = _gains(scores, loss), scores["model"].values
+    gains, names = _gains(scores, loss), _quoted(scores)
     if gains[best := int(np.nanargmax(gains))] < _LEAST_GAIN:
-        return f"None has a {_loss_name(loss)} that is {per_cent(_LEAST_GAIN)} or more below that of {names[0]}."
+        return f"None improves on the {_LOSSES[loss]} of {names[0]} by {per_cent(_LEAST_GAIN)}."
     return (
-        f"The lowest {_loss_name(loss)} is that of {names[best]}: {gains[best]:.0%} below that of "
+        f"{names[best]} has the lowest {_LOSSES[loss]}: {gains[best]:.0%} below that of "
         f"{names[0]}{_doubt(scores, loss, best)}."
     )
+
+
+def _quoted(scores: xr.Dataset) -> list[str]:
+    return [f"“{name}”" for name in scores["model"].values]
 
 
 def _gains(scores: xr.Dataset, loss: str) -> list[float]:
@@ -144,15 +157,11 @@ def _gains(scores: xr.Dataset, loss: str) -> list[float]:
     return [1 - each / first if first else -float(each > 0) for each in losses]
 
 
-def _loss_name(loss: str) -> str:
-    return "Brier score" if loss == "brier" else "overall error (the pinball loss)"
-
-
 def _doubt(scores: xr.Dataset, loss: str, model: int) -> str:
     if f"skill_{loss}_low" not in scores:
         return ""
     low, high = (scores[f"skill_{loss}_{end}"].values[model] for end in ("low", "high"))
-    return ", which may be chance" if low < 0 < high else ""
+    return " (which may be chance)" if low < 0 < high else ""
 
 
 def _band(scores: xr.Dataset, name: str, model: int) -> str:
@@ -164,5 +173,5 @@ def _band(scores: xr.Dataset, name: str, model: int) -> str:
 
 
 def _amount(score: xr.DataArray) -> str:
-    digits = np.format_float_positional(score.item(), 3, fractional=False, trim="-")
-    return f"{digits} {units_of(score)}".strip()
+    digits = np.format_float_positional(score.item(), 3, False, False)
+    return f"{digits.rstrip('.')} {units_of(score)}".strip()
