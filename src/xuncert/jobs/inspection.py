@@ -12,6 +12,7 @@ from xuncert.cube.dims import space_dims
 from xuncert.cube.faults import shares_of_faults
 from xuncert.cube.grid import map_axis
 from xuncert.cube.hints import shortlist
+from xuncert.cube.intake.regrid import STATIONS_OFF_GRID
 from xuncert.cube.table_layout import ROW
 from xuncert.cube.times import labels_text, unit_of
 from xuncert.cube.units import units_of
@@ -48,6 +49,7 @@ def understanding(source: Source) -> Outcome:
         "Observed": "none"
         if outcome is None
         else f"{shares.observed:.1%} of cases" + (f" ({t})" if (t := _title(outcome)) else ""),
+        "Left out": f"{off} stations off the grid" if (off := _off_grid(ds)) else "",
         "Also holds": shortlist(others) if others else "",
     }
     return Outcome({label: fact for label, fact in facts.items() if fact}, notes=_lacks(ds, main))
@@ -76,6 +78,10 @@ def contents(source: Source) -> Outcome:
 def _files_text(source: Source) -> str:
     first, *more = input_files(source.path)
     return f"{first.name} ({format_of(first)})" + (f" and {len(more):,} more" if more else "")
+
+
+def _off_grid(ds: xr.Dataset) -> int:
+    return int(ds["observed"].attrs.get(STATIONS_OFF_GRID, 0)) if "observed" in ds else 0
 
 
 def _title(array: xr.DataArray) -> str:

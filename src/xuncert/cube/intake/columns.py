@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xuncert.cube.hints import Hints, Role
-from xuncert.cube.intake.lattice import Axis, axis_of
+from xuncert.cube.intake.lattice import Axis, axis_of, relabelled_axis
 from xuncert.cube.intake.names import looked_up, plain, role_of
 from xuncert.cube.times import kind_of, labels_text, parsed_labels
 from xuncert.errors import InputError, OptionError
@@ -74,8 +74,7 @@ def key_axis(column: pd.Series, role: Role, hints: Hints) -> Axis:
     if role == "site":
         return axis
     labels = _typed(axis.labels, role, column.name, hints)
-    ordered = axis_of(labels, sort=kind_of(labels) != "names")
-    return Axis(ordered.labels, ordered.codes[axis.codes])
+    return relabelled_axis(axis, labels, sort=kind_of(labels) != "names")
 
 
 def _check_filled(column: pd.Series, filled: Array) -> None:

@@ -9,6 +9,7 @@ from xuncert.stats.jit import Array
 
 LEAST_FILLED = 0.01
 """Points that fill less of their grid are sites: any rounded coordinates lie on some grid."""
+_FEW_LABELS = 4096  # or pandas sizes its hash table for every row to differ
 
 
 class Axis(NamedTuple):
@@ -19,8 +20,16 @@ class Axis(NamedTuple):
 
 
 def axis_of(values: pd.Series | Array, sort: bool = True) -> Axis:
-    codes, labels = pd.factorize(values, sort=sort)
-    return Axis(np.asarray(labels), codes)
+    codes, distinct = pd.factorize(values, size_hint=_FEW_LABELS)
+    axis = Axis(np.asarray(distinct), codes)
+    return relabelled_axis(axis, axis.labels) if sort else axis
+
+
+def relabelled_axis(axis: Axis, labels: Array, sort: bool = True) -> Axis:
+    """With a new label for each old one. Equal labels merge."""
+    moves, distinct = pd.factorize(labels, sort=sort)
+    unmoved = (moves == np.arange(len(moves))).all()
+    return Axis(np.asarray(distinct), axis.codes if unmoved else moves[axis.codes])
 
 
 def combined(first: Axis, second: Axis) -> Axis:
@@ -28,14 +37,19 @@ def combined(first: Axis, second: Axis) -> Axis:
     return axis_of(first.codes * len(second.labels) + second.codes, sort=False)
 
 
-def grid_of(y: Axis, x: Axis, points: int, insist: bool) -> tuple[Axis, Axis] | None:
-    """The axes of the grid that `points` distinct points lie on, with empty rows and columns.
+def grid_of(y: Axis, x: Axis, insist: bool) -> tuple[Axis, Axis] | None:
+    """The axes of the grid that the points lie on, with empty rows and columns.
 
     Points are on a grid if they share rows and columns, and these are evenly spaced or mostly
     filled. With `insist`, any points are.
     """
     y, x = _merged(y), _merged(x)
     rows, columns = len(y.labels), len(x.labels)
+    if rows * columns > len(y.codes) / LEAST_FILLED:
+        return (y, x) if insist else None
+    filled = np.zeros(rows * columns, bool)
+    filled[y.codes * columns + x.codes] = True
+    points = np.count_nonzero(filled)
     most = points / LEAST_FILLED
     even_y, even_x = _evenly_spaced(y, most / columns), _evenly_spaced(x, most / rows)
     shared = points >= 1.5 * max(rows, columns)

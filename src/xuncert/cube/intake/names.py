@@ -55,8 +55,6 @@ STANDARD_NAMES: dict[str, Role] = {
     "realization": "member",
 }
 OBSERVED = ("observed", "actual", "obs", "observation", "observations", "truth", "true", "measured")
-NODATA = (-9999.0, -32768.0, -99999.0, 9.969209968386869e36)
-"""Values that mean "missing" in a file, even one that does not say so. The last is NetCDF's."""
 
 _ROLES = {name: (role, i) for role, names in AXIS_NAMES.items() for i, name in enumerate(names)}
 _UNITS = re.compile(r"\s*[(\[]([^()\[\]]{1,40})[)\]]$")

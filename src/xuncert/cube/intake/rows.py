@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xuncert.blocks import on_threads, thread_count
 from xuncert.cube.hints import Hints, Role
 from xuncert.cube.intake.columns import key_axis, row_text
 from xuncert.cube.intake.lattice import Axis, axis_of, combined, grid_of
@@ -37,8 +38,9 @@ class Rows:
 
     def flat(self, dims: tuple[str, ...] | None = None) -> Array:
         """Each row's position in a C array over `dims`."""
-        positions = np.zeros(len(next(iter(self.codes.values()))), np.int64)
-        for dim in self.sizes if dims is None else dims:
+        first, *others = self.sizes if dims is None else dims
+        positions = self.codes[first].astype(np.int64, copy=bool(others))
+        for dim in others:
             positions *= self.sizes[dim]
             positions += self.codes[dim]
         return positions
@@ -53,14 +55,9 @@ class Rows:
 
 def placed(table: pd.DataFrame, keys: dict[Role, Hashable], hints: Hints) -> Rows:
     """The rows along init, step or valid_time, then the places, then members or levels."""
-    if (
-        "x" in keys
-        and "site" not in (hints.dims or {})
-        and "site" in keys
-        and table[keys["site"]].hasnans
-    ):
-        keys = {role: column for role, column in keys.items() if role != "site"}
-    axes = {role: key_axis(table[column], role, hints) for role, column in keys.items()}
+    roles = [role for role in keys if role != "site"]
+    found = on_threads(lambda role: key_axis(table[keys[role]], role, hints), roles, thread_count())
+    axes = dict(zip(roles, found, strict=True))
     rows = Rows()
     for dim in ("init", "step"):
         if dim in axes:
@@ -109,21 +106,20 @@ def _add_places(
     if "x" not in axes:
         if hints.layout == "grid":
             raise OptionError("layout='grid' needs coordinates. Name them: dims='x=east,y=north'.")
-        _add_sites_without_places(rows, table, keys, axes, named)
+        _add_sites_without_places(rows, table, keys, axes, hints)
         return
     y, x = axes["y"], axes["x"]
-    points = combined(y, x)
     grid = None
     if hints.layout != "sites" and not named:
-        grid = grid_of(y, x, len(points.labels), hints.layout == "grid")
+        grid = grid_of(y, x, hints.layout == "grid")
     if grid is not None:
         rows.add("y", grid[0], keys["y"])
         rows.add("x", grid[1], keys["x"])
         return
     if named or ("site" in keys and plain(keys["site"]) not in _MAYBE_ROW_NUMBERS):
-        rows.add("site", axes["site"], keys["site"])
+        rows.add("site", key_axis(table[keys["site"]], "site", hints), keys["site"])
     else:
-        rows.add("site", points)
+        rows.add("site", combined(y, x))
     for name in ("y", "x"):
         values = rows.reduced(axes[name].labels[axes[name].codes], ("site",), 0)
         if values is None:
@@ -134,13 +130,17 @@ def _add_places(
 
 
 def _add_sites_without_places(
-    rows: Rows, table: pd.DataFrame, keys: dict[Role, Hashable], axes: dict[Role, Axis], named: bool
+    rows: Rows,
+    table: pd.DataFrame,
+    keys: dict[Role, Hashable],
+    axes: dict[Role, Axis],
+    hints: Hints,
 ) -> None:
     """By their names; else the k-th row of each step is the k-th site."""
     if "site" in keys:
-        sites = axes["site"]
+        sites = key_axis(table[keys["site"]], "site", hints)
         numbers_rows = len(sites.labels) == len(table) and math.prod(rows.sizes.values()) > 1
-        if named or not numbers_rows:
+        if "site" in (hints.dims or {}) or not numbers_rows:
             rows.add("site", sites, keys["site"])
             return
     group = rows.flat() if rows.sizes else np.zeros(len(table), np.int64)
@@ -154,12 +154,13 @@ def _add_valid_times(rows: Rows, times: Axis, column: Hashable) -> None:
     dims = tuple(dim for dim in ("init", "step") if dim in rows.sizes)
     codes = rows.reduced(times.codes, dims, -1)
     if codes is None and dims == ("init",):
-        dims, steps = ("init", "step"), _ranks_within(rows.codes["init"], times)
-        rows.add("step", steps)
+        rows.add("step", _ranks_within(rows.codes["init"], times))
     elif codes is None and dims == ("step",) and pd.Index(rows.flat()).has_duplicates:
-        dims = ("init", "step")
         rows.add("init", _inits(rows.codes["step"], times))
-    if (codes := rows.reduced(times.codes, dims, -1)) is not None:
+    if codes is None:
+        dims = tuple(dim for dim in ("init", "step") if dim in rows.sizes)
+        codes = rows.reduced(times.codes, dims, -1)
+    if codes is not None:
         labels = times.labels[codes] if (codes >= 0).all() else _with_gaps(times.labels, codes)
         rows.coords["valid_time"], rows.used[column] = (dims, labels), "valid_time"
 

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.blocks import on_threads, thread_count
 from xuncert.cube import limits
 from xuncert.cube.hints import Hints, shortlist
 from xuncert.cube.intake.columns import numbers_in
 from xuncert.cube.intake.lattice import axis_of
-from xuncert.cube.intake.names import AXIS_NAMES, NODATA, bracketed_units, plain
+from xuncert.cube.intake.names import AXIS_NAMES, bracketed_units, plain
+from xuncert.cube.intake.nodata import without_nodata
 from xuncert.cube.intake.rows import Rows, repeated_rows_error
 from xuncert.cube.intake.steps import relabelled
 from xuncert.cube.table_layout import COLUMNS, ROW, Column, columns_text
@@ -21,6 +23,7 @@ from xuncert.cube.times import are_years, label_text
 from xuncert.errors import InputError
 from xuncert.stats.jit import Array
 
+_BLOCK_VALUES = 1 << 17
 _RESERVED = {
     *AXIS_NAMES,
     *("forecast", "forecast_raw", "observed", "probability", "event", "exceedance", "extrapolated"),
@@ -50,7 +53,7 @@ class TableCube:
         self._check_size(1)
         self.flat = rows.flat()
         self.row_numbers = np.full(math.prod(rows.sizes.values()), -1, np.int32)
-        self.row_numbers[self.flat] = np.arange(len(table))
+        self.row_numbers[self.flat] = np.arange(len(table), dtype=np.int32)
         if np.count_nonzero(self.row_numbers >= 0) < len(table):
             raise repeated_rows_error(table, rows)
         if steps is not None:
@@ -72,10 +75,11 @@ class TableCube:
             if step in columns
         }
         single = all(self.table[source].dtype == np.float32 for source in sources.values())
-        shape = (len(steps), len(variable.series), len(self.row_numbers))
-        layers = np.full(shape, np.nan, np.float32 if single else np.float64)
+        shape = (len(steps), len(self.row_numbers), len(variable.series))
+        layers = np.empty(shape, np.float32 if single else np.float64)
+        for i, layer in enumerate(layers):
+            self._fill(layer, [sources.get((i, j)) for j in range(len(variable.series))])
         for (i, j), source in sources.items():
-            layers[i, j, self.flat] = self._values(source)
             level = None if variable.levels is None else float(variable.levels[j])
             step = None if steps[i] is None else label_text(self.coords["step"][1][i])
             self.columns[source] = self._column(source, name, level, step)
@@ -109,10 +113,8 @@ class TableCube:
 
     def _labelled(self, layers: Array, variable: Quantity, is_forecast: bool) -> xr.Variable:
         sizes = self.rows.sizes
-        data = np.ascontiguousarray(layers.transpose(0, 2, 1))
-        result = xr.Variable(
-            ("wide", *sizes, "levels"), data.reshape(len(data), *sizes.values(), data.shape[-1])
-        )
+        shape = (len(layers), *sizes.values(), layers.shape[-1])
+        result = xr.Variable(("wide", *sizes, "levels"), layers.reshape(shape))
         if variable.levels is not None:
             self.coords["quantile"] = ("quantile", variable.levels)
         kept = {"wide": self.steps is not None, "levels": variable.levels is not None}
@@ -124,11 +126,25 @@ class TableCube:
             result = result.reduce(np.fmax.reduce, dim)  # each of a case's rows repeats it
         return result
 
-    def _values(self, source: Hashable) -> Array:
-        values = numbers_in(self.table[source])
-        marks = [*NODATA, *([] if self.hints.nodata is None else [self.hints.nodata])]
-        missing = np.isin(values, marks) | np.isinf(values)
-        return np.where(missing, np.nan, values) if missing.any() else values
+    def _fill(self, out: Array, sources: list[Hashable | None]) -> None:
+        """Columns side by side, in the cube's order; a block at a time, which stays in cache."""
+        if None in sources:
+            out[:] = np.nan
+            return
+        columns = [numbers_in(self.table[source]) for source in sources]
+        length = max(_BLOCK_VALUES // len(columns), 1024)
+
+        def fill_block(start: int) -> None:
+            block, rows = out[start : start + length], self.row_numbers[start : start + length]
+            in_order = rows[0] >= 0 and (np.diff(rows) == 1).all()
+            where = slice(rows[0], rows[-1] + 1) if in_order else rows.astype(np.intp)
+            for j, column in enumerate(columns):
+                block[:, j] = column[where]
+            block[rows < 0] = np.nan
+            if (clean := without_nodata(block, self.hints.nodata)) is not block:
+                block[:] = clean
+
+        on_threads(fill_block, range(0, len(out), length), thread_count())
 
     def _attrs(self, variable: Quantity, name: str) -> dict[str, str]:
         """A name, and the units that stand in the header or in a column of their own."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.intake.names import NODATA
+from xuncert.cube.intake.nodata import without_nodata
 from xuncert.io.read.faults import reading
 from xuncert.io.read.formats import Part
 from xuncert.stats.jit import Array
@@ -30,9 +30,7 @@ class Reader:
     def __getitem__(self, key: Any) -> Array:
         with reading(self.path, self.form):
             values = self.variable[key].values
-        if values.dtype.kind == "f" and values.size and _may_hold_nodata(values):
-            return np.where(np.isin(values, np.array(NODATA, values.dtype)), np.nan, values)
-        return values
+        return without_nodata(values) if values.dtype.kind == "f" else values
 
 
 def chunked(part: Part, main: Hashable, siblings: int, chunks: Mapping[str, int]) -> xr.Dataset:
@@ -95,8 +93,3 @@ def chunk_sizes(variable: xr.Variable, siblings: int = 1) -> dict[Hashable, int]
         parts = max(1, round(units / max(1, CHUNK_BYTES / size_in_bytes())))
         chunks[dim] = min(sizes[dim], chunks[dim] * math.ceil(units / parts))
     return chunks
-
-
-def _may_hold_nodata(values: Array) -> bool:
-    lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    return bool(lowest <= NODATA[0] or highest > 1e36)

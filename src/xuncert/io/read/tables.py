@@ -3,6 +3,7 @@
 import collections
 import csv
 import gzip
+import io
 import itertools
 import re
 import statistics
@@ -58,7 +59,8 @@ def read_table(path: str | Path, *, decimal: str | None = None) -> pd.DataFrame:
 
 
 def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
-    dialect = _dialect(_head(path))
+    head = _head(path)
+    dialect = _dialect(head)
     decimal = decimal or _decimal_mark(dialect)
     _check_whole(path, dialect)
     with warnings.catch_warnings():
@@ -68,10 +70,11 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
             path,
             sep=r"\s+" if dialect.separator == " " else dialect.separator,
             decimal="." if dialect.separator == "," else decimal,
+            lineterminator="\r" if head[0].endswith("\r") else None,  # or skiprows miscounts
             skiprows=dialect.skipped + 1,
             names=range(len(dialect.header)),
             index_col=False,
-            skipinitialspace=True,
+            skipinitialspace=any(f'{dialect.separator} "' in line for line in head),  # it is slow
             na_values=_GAPS,
             dtype=dict.fromkeys(_padded_ids(dialect), str),
             encoding=_TEXT["encoding"],
@@ -86,13 +89,12 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
 
 def _head(path: Path) -> list[str]:
     opener: Any = gzip.open if path.suffix == ".gz" else open
-    with opener(path, "rt", **_TEXT) as file:
+    with opener(path, "rt", newline="", **_TEXT) as file:
         text: str = file.read(_HEAD_CHARACTERS)
     if "\0" in text:
         raise InputError("It is not UTF-8 text. From a spreadsheet, save it as 'CSV UTF-8'.")
-    lines = text.split("\n", _HEAD_LINES)
-    cut_short = len(lines) > _HEAD_LINES or (len(text) == _HEAD_CHARACTERS and len(lines) > 1)
-    return [f"{line}\n" for line in lines[: -1 if cut_short else None]]
+    lines = list(itertools.islice(io.StringIO(text, newline=""), _HEAD_LINES))
+    return lines[:-1] if len(text) == _HEAD_CHARACTERS and len(lines) > 1 else lines
 
 
 def _dialect(lines: list[str]) -> _Dialect:
@@ -139,7 +141,7 @@ def _decimal_mark(dialect: _Dialect) -> str:
     """The mark that more of the first cells can only be read with."""
     votes = dict.fromkeys(".,", 0)
     doubtful = ""
-    for cell in itertools.islice(itertools.chain(*dialect.rows), 20_000):
+    for cell in itertools.islice(itertools.chain(*dialect.rows), 5_000):
         marks = [mark for mark in ".," if _NUMBER[mark].fullmatch(cell)]
         if len(marks) == 1:
             votes[marks[0]] += 1
