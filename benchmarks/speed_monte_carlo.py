@@ -80,7 +80,9 @@ def plain_loop(estimator, points: pd.DataFrame, rasters: xr.Dataset):
     cells = rasters.to_dataframe().reset_index(drop=True)
     features, total, squares = points[cells.columns], np.zeros(len(cells)), np.zeros(len(cells))
     for train, _ in SPLITS.split(points):
-        predicted = clone(estimator).fit(features.iloc[train], points.clay.iloc[train]).predict(cells)
+        predicted = (
+            clone(estimator).fit(features.iloc[train], points.clay.iloc[train]).predict(cells)
+        )
         total += predicted
         squares += predicted**2
     runs = SPLITS.get_n_splits()

@@ -59,7 +59,7 @@ def test_nearby_residuals_sharpen_the_quantiles_and_keep_them_honest():
     error = result["prediction_mean"] - clay
     assert abs(median - clay).mean() < 0.5 * abs(error).mean()
     assert covered(result, clay).mean() == pytest.approx(0.8, abs=0.05)
-    assert (result["error_sd"] ** 2).mean() == pytest.approx((error**2).mean(), rel=0.2)
+    assert (result["error_sd"] ** 2).mean() == pytest.approx(float((error**2).mean()), rel=0.2)
 
 
 def test_quantiles_stay_honest_beyond_the_samples():
@@ -143,6 +143,8 @@ def test_meuse_zinc_is_covered_at_points_that_were_not_used():
 
 def test_ebergotzen_points_off_the_rasters_are_counted():
     folder = real_data("points/ebergotzen")
-    result = xuncert.monte_carlo("linear", folder / "eberg.csv", folder / "*.tif", "SNDMHT_A", repeats=1)
+    result = xuncert.monte_carlo(
+        "linear", folder / "eberg.csv", folder / "*.tif", "SNDMHT_A", repeats=1
+    )
     assert result.attrs["n_points"] == 2776
     assert result.attrs["left_out"] == "892 off the rasters, 2 without a target value"

@@ -60,7 +60,9 @@ def test_a_point_on_a_cells_edge_is_read_as_gdal_reads_it():
 
 
 def test_points_in_another_crs():
-    lon, lat = pyproj.Transformer.from_crs(32633, 4326, always_xy=True).transform(POINTS.x, POINTS.y)
+    lon, lat = pyproj.Transformer.from_crs(32633, 4326, always_xy=True).transform(
+        POINTS.x, POINTS.y
+    )
     splits = [(np.arange(60) % 3 != k, np.arange(60) % 3 == k) for k in range(3)]
     expected = run(resample=splits)
     named = pd.DataFrame({"Longitude": lon, "Latitude": lat, "clay": POINTS["clay"]})
@@ -95,7 +97,9 @@ def test_columns_alone_give_a_result_per_point():
 def test_files_give_what_arrays_give(tmp_path):
     layers = LAYERS.copy(deep=True)
     layers["soil"][-1] = np.nan
-    layers["soil"].fillna(255).astype("u1").rio.write_nodata(255).rio.to_raster(tmp_path / "soil.tif")
+    layers["soil"].fillna(255).astype("u1").rio.write_nodata(255).rio.to_raster(
+        tmp_path / "soil.tif"
+    )
     layers[["height", "wet"]].rio.to_raster(tmp_path / "bands.tif")
     POINTS.to_csv(tmp_path / "points.csv", sep=";", decimal=",", index=False)
     expected = run(covariates=layers)

@@ -2,6 +2,7 @@
 
 import json
 
+import commands
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,10 +10,8 @@ import rioxarray
 import xarray as xr
 from landscape import rasters, samples, table, truth
 from sklearn.linear_model import Ridge
-from typer.testing import CliRunner
 
 import xuncert
-from xuncert.cli import app
 
 LAYERS = rasters()
 POINTS = samples(LAYERS, 50).assign(note="=1+1")
@@ -29,7 +28,7 @@ def files(tmp_path, monkeypatch):
 
 
 def command(line):
-    return CliRunner().invoke(app, line.split(), catch_exceptions=False).output
+    return commands.command(*line.split()).out
 
 
 def band(path):
@@ -106,5 +105,4 @@ def test_a_dry_run_writes_nothing(tmp_path):
 )
 def test_bad_commands_are_explained(line, message):
     POINTS.to_csv("points.csv")
-    with pytest.raises(xuncert.XuncertError, match=message):
-        command(f"map {line}")
+    assert message in commands.command("map", *line.split(), ok=False).err

@@ -82,7 +82,7 @@ def test_blocks_on_degrees_are_in_metres_and_span_the_date_line():
     points = scattered(50).drop(columns=["x", "y"]).assign(lon=lon, lat=60.0)
     for run in splits(points, "spatial", 2, 5, block_size=15_000):
         assert len(set(centres[run.test])) == 1
-    with pytest.raises(xuncert.OptionError, match="5 folds need 5 spatial blocks.* there are 3"):
+    with pytest.raises(xuncert.OptionError, match=r"5 folds need 5 spatial blocks.* there are 3"):
         splits(points, "spatial", 2, 5, block_size=50_000)
 
 

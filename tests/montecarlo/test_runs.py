@@ -1,6 +1,7 @@
 """The runs and their SDs, against plain loops."""
 
 import gc
+import os
 import weakref
 
 import dask
@@ -22,6 +23,7 @@ from synthetic import no_computing
 
 import xuncert
 from xuncert import monte_carlo
+from xuncert.montecarlo import workers
 
 LAYERS = rasters()
 POINTS = samples(LAYERS)
@@ -116,7 +118,9 @@ def test_a_cluster_gives_the_same_result():
         xr.testing.assert_allclose(run(TREE, repeats=2), expected)
 
 
-@pytest.mark.parametrize("resample", ["kfold", "holdout", "spatial", "bootstrap", KFold(3, shuffle=True)])
+@pytest.mark.parametrize(
+    "resample", ["kfold", "holdout", "spatial", "bootstrap", KFold(3, shuffle=True)]
+)
 def test_more_runs_leave_the_earlier_ones_alone(resample):
     options = {"noise": EVERYTHING, "vary": {"alpha": uniform(0, 9)}, "keep_runs": True}
     few = 7 if resample in ("holdout", "bootstrap") else 1
@@ -169,14 +173,16 @@ def test_noise_may_be_a_column_and_keeps_a_log_target_positive():
     assert (result["forecast"] > 0).all()
 
 
+ALIVE = weakref.WeakSet()
+
+
 class Counted(RegressorMixin, BaseEstimator):
-    alive = weakref.WeakSet()
     most = 0
 
     def fit(self, features, target):
         self.mean_ = target.mean()
-        Counted.alive.add(self)
-        Counted.most = max(Counted.most, len(Counted.alive))
+        ALIVE.add(self)
+        Counted.most = max(Counted.most, len(ALIVE))
         return self
 
     def predict(self, features):
@@ -185,9 +191,34 @@ class Counted(RegressorMixin, BaseEstimator):
 
 def test_fitted_models_are_let_go_as_the_runs_proceed():
     gc.collect()
-    with dask.config.set(num_workers=2):
+    with dask.config.set(scheduler="threads", num_workers=2):
         run(Counted(), resample=ShuffleSplit(160))
     assert 0 < Counted.most <= 64
+
+
+def test_processes_give_the_same_result_and_the_same_causes(monkeypatch):
+    class Remote(RegressorMixin, BaseEstimator):
+        def __init__(self, limit=np.inf):
+            self.limit = limit
+
+        def fit(self, features, target):
+            if len(target) > self.limit:
+                raise MemoryError(f"too many in process {os.getpid()}")
+            self.model_ = LinearRegression().fit(features, target)
+            return self
+
+        def predict(self, features):
+            return self.model_.predict(features)
+
+    monkeypatch.setattr(workers, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(workers, "_BUSY", np.inf)
+    rows = np.arange(120)
+    splits = [(rows[20:], rows[:20])] * 3 + [(rows[:110], rows[110:])]
+    with dask.config.set(num_workers=2):
+        xr.testing.assert_allclose(run(Remote(), resample=SPLITS), run(resample=SPLITS))
+        with pytest.raises(xuncert.RunError, match=r"Run 4 .*MemoryError: too many") as info:
+            run(Remote(105), resample=splits)
+    assert not str(info.value).endswith(f" {os.getpid()}")
 
 
 def test_lazy_covariates_give_lazy_maps():
@@ -204,7 +235,9 @@ class Broken(Counted):
 
 
 def test_a_failed_run_stops_the_job_with_its_cause():
-    with pytest.raises(xuncert.RunError, match=r"Run \d+ of Ridge failed.*'alpha' parameter") as info:
+    with pytest.raises(
+        xuncert.RunError, match=r"Run \d+ of Ridge failed.*'alpha' parameter"
+    ) as info:
         run(Ridge(), vary={"alpha": [1, -1]})
     assert isinstance(info.value.__cause__, ValueError)
     with pytest.raises(xuncert.RunError, match="finite values"):
@@ -227,7 +260,9 @@ def test_a_target_raster_gives_residual_maps():
 
 def test_a_large_target_raster_is_fitted_on_a_sample_and_tested_everywhere():
     layers = LAYERS.assign(biomass=truth(LAYERS))
-    result = monte_carlo("linear", None, layers, "biomass", categorical="soil", max_cells=100, repeats=2)
+    result = monte_carlo(
+        "linear", None, layers, "biomass", categorical="soil", max_cells=100, repeats=2
+    )
     assert (result["residual_runs"] == 2).all()
     assert abs(result["residual_mean"]).max() < 1e-8
     assert "sample of 100 cells" in result.attrs["resampling"]

@@ -25,6 +25,7 @@ from xuncert.montecarlo.models import BUILT_IN
 from xuncert.montecarlo.points import sites_of
 from xuncert.montecarlo.result import summary_of
 from xuncert.montecarlo.study import Study, carried_out, study_of
+from xuncert.montecarlo.workers import guarded_warnings
 from xuncert.products import exceedance
 
 _SHOWN = ("coverage", "sharpness", "pinball", "rmse", "mae", "bias", "r2")
@@ -41,7 +42,8 @@ def run(job: MapJob, work: Workspace) -> Outcome:
     scores = work.path("scores.csv")
     for name in ("error_sd", "quantiles", "prediction_mean", "prediction_sd"):
         work.path(f"{name}.tif")
-    work.stage("runs", lambda: write.to_netcdf(_result(job, study), saved))
+    with guarded_warnings():
+        work.stage("runs", lambda: write.to_netcdf(_result(job, study), saved))
     with xr.open_dataset(saved, decode_coords="all", chunks={}) as result:
         outcome = _outcome(job, result.attrs)
         _add_scores(outcome, result)
@@ -128,7 +130,9 @@ def _write_points(
     own = own.drop_vars([name for name in own.coords if name != "quantile"])
     new = rows_of(own.drop_vars(["observed", "site_target"], errors="ignore")).drop(columns=dim)
     new = new.set_axis(study.samples.rows).astype({"site_runs": "Int64"})
-    frame = table.reset_index(drop=True).join(new, rsuffix="_new")
+    while taken := [name for name in new if name in table]:
+        new = new.rename(columns={name: f"new_{name}" for name in taken})
+    frame = table.reset_index(drop=True).join(new)
     paths = write.to_csv(frame, csv)
     if crs := crs_of(study.samples.sites):
         sites = sites_of(

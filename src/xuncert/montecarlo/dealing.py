@@ -8,14 +8,14 @@ distance, after Linnenbrink, Milà, Ludwig and Meyer (2024), kNNDM.
 import heapq
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import wasserstein_distance
 
-from xuncert.montecarlo.nearest import Neighbours
 from xuncert.montecarlo.seeds import generator, subset
 from xuncert.stats.jit import Array
 
 _BLOCKS_ACROSS = (64, 45, 32, 23, 16, 11, 8, 6, 4)
-_MOST_MATCHED = 3000
+_MOST_MATCHED = 5000
 _CLUSTERED = 1.5
 """How many times as far from the samples cells must lie as samples do from each other."""
 
@@ -79,13 +79,13 @@ def usual_size(positions: Array, folds: int) -> float:
 
 def matched_size(positions: Array, probes: Array, folds: int) -> float | None:
     """The block size that best mimics prediction at `probes`; None if random folds do."""
-    positions = np.unique(positions, axis=0)
-    wanted = Neighbours.among(positions).distance(probes)
-    tested = subset(len(positions), _MOST_MATCHED, 0, "matching")
-    dealt = random_folds(np.arange(len(positions)), folds, generator(0, "matching"))
-    at_random = held_out_distances(positions, dealt, tested)
+    positions = positions[np.unique(numbered(positions), return_index=True)[1]]
+    tree = KDTree(positions, balanced_tree=False)
+    positions = positions[subset(len(positions), _MOST_MATCHED, 0, "matching")]
+    wanted, at_random = tree.query(probes)[0], tree.query(positions, [2])[0][:, 0]
     if wanted.mean() <= _CLUSTERED * at_random.mean():
         return None
+    tested = np.arange(len(positions))
     flat = flattened(positions)
     gaps: dict[float | None, float] = {None: wasserstein_distance(wanted, at_random)}
     for across in _BLOCKS_ACROSS:
@@ -102,5 +102,5 @@ def held_out_distances(positions: Array, dealt: Array, tested: Array) -> Array:
     found = []
     for fold in np.unique(dealt):
         own = tested[dealt[tested] == fold]
-        found.append(Neighbours.among(positions[dealt != fold]).distance(positions[own]))
+        found.append(KDTree(positions[dealt != fold], balanced_tree=False).query(positions[own])[0])
     return np.concatenate(found)

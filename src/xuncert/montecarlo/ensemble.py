@@ -9,13 +9,13 @@ import dask
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import thread_count
 from xuncert.errors import LimitError
 from xuncert.montecarlo.noise import POSITION, moved_features
 from xuncert.montecarlo.resampling import Resampling, Split
 from xuncert.montecarlo.runs import Cases, Fitted, Recipe, fit_run
 from xuncert.montecarlo.samples import Samples
 from xuncert.montecarlo.surfaces import Surface, held
+from xuncert.montecarlo.workers import Workers
 from xuncert.stats.jit import Array
 
 MAX_KEPT = 250_000_000
@@ -71,6 +71,7 @@ class Bench:
     samples: Samples
     cases: Cases
     surface: Surface
+    workers: Workers
 
     def test(self, recipe: Recipe, resampling: Resampling, tally: Tally) -> None:
         """Add each run's held-out residuals to `tally`."""
@@ -85,9 +86,11 @@ class Bench:
         if recipe.by_coefficients:
             coefficients = [report.estimator for _, reports in waves for report in reports]
             return self.surface.from_coefficients(recipe, np.array(coefficients))
-        state = self.surface.advanced(None, recipe, next(waves)[0])
+        state = None
         for fitted, _ in waves:
             state = self.surface.advanced(state, recipe, fitted)
+            state = state if self.surface.lazy else state.persist(scheduler=self.workers.scheduler)
+        assert state is not None
         return state
 
     def _waves(
@@ -95,16 +98,19 @@ class Bench:
     ) -> Iterator[tuple[tuple[Any, ...], list[Fitted]]]:
         """Each wave's runs where they are, and their reports. Earlier waves can be let go."""
         batch = _BATCH if recipe.by_coefficients and len(self.samples) <= _FEW_SAMPLES else 1
-        size = max(_WAVE, 2 * _workers()) * batch
-        runs = enumerate(resampling.splits())
+        runs, left = enumerate(resampling.splits()), resampling.runs
+        size = self.workers.count * batch  # a short first wave shows how busy the cores are
         while wave := list(itertools.islice(runs, size)):
-            fitted = self._fitted(recipe, wave, batch)
-            reports = dask.delayed(_reports)(fitted, recipe.by_coefficients).compute()
-            for (_, split), report in zip(wave, reports, strict=True):
-                if tally is not None:
-                    residuals = self.cases.target[split.test] - report.predictions
-                    tally.add(split, residuals, report.sensitivity)
-            yield fitted, reports
+            left -= len(wave)
+            with self.workers.watching(0 if recipe.by_coefficients else left / len(wave), recipe):
+                fitted = self._fitted(recipe, wave, batch)
+                reports = dask.delayed(_reports)(fitted, recipe.by_coefficients).compute()
+                for (_, split), report in zip(wave, reports, strict=True):
+                    if tally is not None:
+                        residuals = self.cases.target[split.test] - report.predictions
+                        tally.add(split, residuals, report.sensitivity)
+                yield fitted, reports
+            size = max(_WAVE, 2 * self.workers.count) * batch
 
     def _fitted(self, recipe: Recipe, wave: list[tuple[int, Split]], batch: int) -> tuple[Any, ...]:
         """A list of `Fitted` per batch of runs, which stays on the worker that made it."""
@@ -115,7 +121,8 @@ class Bench:
         runs = [(*run, features) for run, features in zip(wave, moved, strict=True)]
         shared = held(recipe), held(self.cases)
         batches = (held(runs[start : start + batch]) for start in range(0, len(runs), batch))
-        return tuple(dask.persist(*(dask.delayed(_fit_runs)(*shared, own) for own in batches)))
+        tasks = (dask.delayed(_fit_runs)(*shared, own) for own in batches)
+        return tuple(dask.persist(*tasks, scheduler=self.workers.scheduler))
 
 
 def _fit_runs(
@@ -131,9 +138,3 @@ def _reports(batches: Sequence[Sequence[Fitted]], with_coefficients: bool) -> li
         return np.append(model.intercept_, model.coef_) if with_coefficients else None
 
     return [one._replace(estimator=small(one.estimator)) for batch in batches for one in batch]
-
-
-def _workers() -> int:
-    """The threads of the current cluster, or else of this machine."""
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return sum(client.nthreads().values()) if hasattr(client, "nthreads") else thread_count()

@@ -110,12 +110,10 @@ def learn_errors(
     """Without `positions`, nearby samples are not consulted."""
     fitted = subset(len(residuals), _MOST_FITTED, 0, "error model")
     refine = len(residuals) >= _FEWEST_TO_REFINE
-    nearby = None
-    if (
-        refine
-        and positions is not None
-        and (found := fit_nearby(positions, residuals, folds, fitted))
-    ):
+    nearby, found = None, None
+    if refine and positions is not None:
+        found = fit_nearby(positions, residuals, folds, fitted, terms=1 + len(layers))
+    if found:
         nearby, sums = found
         places = places.near(*nearby.from_sums(sums))
     trial = _Trial(places.at(fitted), (residuals - places.shift)[fitted], folds[fitted], layers)

@@ -16,6 +16,7 @@ from xuncert.stats.jit import Array
 _RADII = (3, 6, 12, 24)
 """In multiples of the usual distance from a held-out sample to the nearest one left in."""
 _DAMPINGS = (0.3, 1.0, 3.0, 10.0)
+_STEEPEST = 1.5
 _BINS_PER_RADIUS = 12
 
 
@@ -42,26 +43,38 @@ class _Bins(NamedTuple):
 
 
 class Nearby(NamedTuple):
-    """`gain` is the variance explained at held-out samples, whose mean support is `usual`."""
+    """How the sums about a place become its expected error.
+
+    Attributes:
+        damping: The weight of an imagined sample with no error.
+        slope: Undoes the flattening that comes with any mean.
+        usual: The mean support at held-out samples: the share of the weight that is real.
+        unexplained: The variance to add where there is no support at all.
+    """
 
     bins: _Bins
     damping: float
-    gain: float
+    slope: float
     usual: float
+    unexplained: float
 
     def at(self, positions: Array) -> tuple[Array, Array]:
         """The expected error, and the variance to add back where samples are scarcer than usual."""
         return self.from_sums(self.bins.at(positions))
 
     def from_sums(self, sums: Array) -> tuple[Array, Array]:
-        support, shift = (sums / (sums[:, :1] + self.damping)).T
-        return shift, self.gain * np.maximum(1 - support / self.usual, 0)
+        support, mean = (sums / (sums[:, :1] + self.damping)).T
+        return self.slope * mean, self.unexplained * np.maximum(1 - support / self.usual, 0)
 
 
 def fit_nearby(
-    positions: Array, residuals: Array, folds: Array, tested: Array
+    positions: Array, residuals: Array, folds: Array, tested: Array, terms: int
 ) -> tuple[Nearby, Array] | None:
-    """The best setting, and each sample's sums from other folds; None unless it clearly helps."""
+    """The best setting, and each sample's sums from other folds; None unless it clearly helps.
+
+    Far from the samples, the variance that they explained returns. It grows by a share of itself
+    for each of the model's `terms`, which were fitted to only a few independent patches.
+    """
     distances = held_out_distances(positions, folds, tested)
     if not distances.any():
         return None
@@ -70,15 +83,19 @@ def fit_nearby(
     for radius in spacing * np.array(_RADII):
         sums = _from_other_folds(positions, residuals, folds, tested, radius)
         for damping in _DAMPINGS:
-            left = known - sums[:, 1] / (sums[:, 0] + damping)
-            merits[radius, damping] = merit(known**2 - left**2, folds[tested], caution=1.5)
-    radius, damping = max(merits, key=merits.__getitem__)
-    if merits[radius, damping] <= 0:
+            mean = sums[:, 1] / (sums[:, 0] + damping)
+            slope = np.clip(mean @ known / (mean @ mean or 1.0), 1, _STEEPEST)
+            savings = known**2 - (known - slope * mean) ** 2
+            merits[radius, damping, slope] = merit(savings, folds[tested], caution=1.5)
+    radius, damping, slope = best = max(merits, key=merits.__getitem__)
+    if merits[best] <= 0:
         return None
     sums = _from_other_folds(positions, residuals, folds, np.arange(len(folds)), radius)
-    support, shift = (sums / (sums[:, :1] + damping)).T
-    gain = max(float(np.mean(residuals**2 - (residuals - shift) ** 2)), 0.0)
-    return Nearby(_Bins.of(positions, residuals, radius), damping, gain, support.mean()), sums
+    support, mean = (sums / (sums[:, :1] + damping)).T
+    gain = max(float(np.mean(residuals**2 - (residuals - slope * mean) ** 2)), 0.0)
+    patches = blocks_of(positions, radius).max() + 1
+    bins = _Bins.of(positions, residuals, radius)
+    return Nearby(bins, damping, slope, support.mean(), gain * (1 + terms / patches)), sums
 
 
 def merit(savings: Array, folds: Array, caution: float) -> float:

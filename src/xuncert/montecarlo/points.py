@@ -59,7 +59,7 @@ def sites_of(
     if names is None:
         return xr.Dataset()
     x, y = (as_numbers(column(table, name, "coordinates="), name).values for name in names)
-    in_degrees = np.mean((np.abs(x) > 360) | (np.abs(y) > 90)) < 0.5
+    in_degrees = np.sum((np.abs(x) > 360) | (np.abs(y) > 90)) < len(x) / 2
     if stated is None and in_degrees and plain(names[0]) in LONGITUDES:
         stated = wanted if wanted and wanted.is_geographic else parsed_crs("EPSG:4326")
     if stated and wanted and stated != wanted:

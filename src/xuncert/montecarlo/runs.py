@@ -1,19 +1,18 @@
 """One run: perturb the samples, fit the model, and predict what was held out."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from xuncert.errors import RunError
 from xuncert.montecarlo.models import Model
 from xuncert.montecarlo.noise import Noise, noisy_features, noisy_target
 from xuncert.montecarlo.resampling import Split
 from xuncert.montecarlo.seeds import generator, subset
+from xuncert.montecarlo.workers import beside_others
 from xuncert.stats.jit import Array
 
 _PIECE = 16_384
@@ -94,18 +93,13 @@ def fit_run(recipe: Recipe, cases: Cases, run: int, split: Split, moved: Array |
 
 @contextlib.contextmanager
 def running(model: Model, run: int) -> Iterator[None]:
-    """Name the run in whatever the estimator raises, and keep OpenMP to one thread."""
+    """Name the run in whatever the estimator raises."""
     try:
-        with thread_pools().select(user_api="openmp").limit(limits=1):
+        with beside_others():
             yield
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise RunError(f"Run {run + 1} of {model.name} failed with {cause}") from error
-
-
-@functools.cache
-def thread_pools() -> Any:
-    return ThreadpoolController()
 
 
 def checked(predictions: Any, count: int) -> Array:

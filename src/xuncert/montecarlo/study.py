@@ -21,11 +21,12 @@ from xuncert.montecarlo.noise import checked_noise
 from xuncert.montecarlo.points import sites_of
 from xuncert.montecarlo.rasters import as_rasters
 from xuncert.montecarlo.resampling import Choices, Resampling, on_all, resampling_for
-from xuncert.montecarlo.runs import Cases, Recipe, thread_pools
+from xuncert.montecarlo.runs import Cases, Recipe
 from xuncert.montecarlo.samples import Samples, from_columns, from_points, from_raster
 from xuncert.montecarlo.seeds import subset
 from xuncert.montecarlo.surfaces import Surface
 from xuncert.montecarlo.transform import Transform, checked_transform
+from xuncert.montecarlo.workers import Workers
 from xuncert.stats.jit import Array
 
 _SHARED_DESIGN_VALUES = 20_000_000
@@ -76,9 +77,8 @@ def study_of(estimator: Any, points: Any, covariates: Any, target: Any, **given:
 
 
 def carried_out(study: Study) -> xr.Dataset:
-    # dask keeps every core busy. Threads of BLAS's own would only get in its way.
-    with thread_pools().limit(limits=1, user_api="blas"):
-        bench = Bench(study.samples, _cases(study), Surface(study.domain))
+    with Workers() as workers:
+        bench = Bench(study.samples, _cases(study), Surface(study.domain), workers)
         tally = Tally.empty(len(study.samples), study.keep_runs)
         if study.testing is study.resampling:
             state = bench.sweep(study.recipe, study.resampling, tally)

@@ -28,7 +28,7 @@ _BASIS_PIECE = 8192
 
 
 class Surface:
-    """The domain's layers in dask. What is mapped over data in memory is computed at once."""
+    """The domain's layers in dask. `lazy` says whether they were so already."""
 
     def __init__(self, domain: xr.Dataset) -> None:
         self.lazy = is_lazy(domain)
@@ -54,8 +54,7 @@ class Surface:
         """The state after some more runs, given as delayed lists of `Fitted`."""
         earlier = () if state is None else (state,)
         shared = dask.delayed([held(recipe), list(fitted)])
-        later = self.mapped(_add_runs, 2, shared, *self._numbers, *earlier).rename(column="moment")
-        return later if self.lazy else later.persist()
+        return self.mapped(_add_runs, 2, shared, *self._numbers, *earlier).rename(column="moment")
 
     def from_coefficients(self, recipe: Recipe, coefficients: Array) -> xr.DataArray:
         """The state after all runs of a fixed basis, from `(run, 1 + column)`: intercepts first."""
