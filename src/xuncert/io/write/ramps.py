@@ -49,7 +49,7 @@ EVENT = Ramp(("#ffffb2", "#bd0026"), "unit", ("no event", "event"))
 _BY_NAME = {
     **dict.fromkeys(("exceedance", "probability", "probability_raw"), PROBABILITY),
     **dict.fromkeys(("coverage", "event_rate", "mean_probability"), PROBABILITY),
-    **dict.fromkeys(("residual", "residual_mean", "bias"), SIGNED),
+    **dict.fromkeys(("residual", "residual_mean", "bias", "local_bias"), SIGNED),
     **dict.fromkeys(("dissimilarity", "sharpness", "pinball", "crps", "mae", "wis"), SPREAD),
     **dict.fromkeys(("interval_score", "brier", "log_loss", "sd", "rmse"), SPREAD),
     "extrapolated": EXTRAPOLATED,
