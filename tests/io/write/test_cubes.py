@@ -78,9 +78,12 @@ def test_labels_of_every_kind_and_exact_values_survive(tmp_path, save, name):
 
 def test_a_map_is_rolled_but_a_calibration_keeps_its_longitudes(tmp_path, field):
     ds = field([0.0, 1, 358, 359], [1.0, 0], "EPSG:4326").to_dataset()
+    ds["x"].attrs["bounds"] = "edges"
+    ds["edges"] = ("x", "end"), np.add.outer(ds["x"].values, [-0.5, 0.5])
     rolled = loaded(*to_netcdf(ds, tmp_path / "map.nc"))
     assert rolled["x"].values.tolist() == [-2, -1, 0, 1]
     assert rolled["error_sd"].values[0].tolist() == [2, 3, 0, 1]
+    assert rolled["edges"].values[0].tolist() == [-2.5, -1.5]
     saved = loaded(*to_netcdf(ds.assign_attrs(xuncert_calibration_format=1), tmp_path / "fit.nc"))
     xr.testing.assert_equal(saved, ds)
 

@@ -132,3 +132,11 @@ def test_a_lost_worker_costs_only_time(tmp_path, noise):
     assert marker.exists()
     for paths in written:
         np.testing.assert_array_equal(values_in(paths[0]), noise)
+
+
+def test_a_task_that_outlives_its_pass_leaves_nothing(tmp_path, noise):
+    plan = write_zarr(noise.chunk(100), tmp_path / "a.zarr")
+    (late,) = next(plan)
+    plan.close()
+    late.compute(scheduler="sync")
+    assert list(tmp_path.iterdir()) == []

@@ -138,7 +138,7 @@ def _axis_attrs(place: Place, name: str) -> dict[str, str]:
     angle, direction = ("longitude", "east") if name == "x" else ("latitude", "north")
     if not place.crs.is_geographic:
         metres = place.crs.axis_info[0].unit_conversion_factor * place.scale(name)
-        units = {1: "m", 1000: "km"}.get(round(metres, 9), f"{metres:.15g} m")
+        units = {1.0: "m", 1000.0: "km"}.get(round(metres, 9), f"{metres:.15g} m")
         return attrs | {"standard_name": f"projection_{name}_coordinate", "units": units}
     if place.crs.is_derived:
         return attrs | {"standard_name": f"grid_{angle}", "units": "degrees"}
@@ -173,6 +173,9 @@ def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
             continue
         dtype = old.dtype if old.dtype.kind == "f" else np.float64
         ds = ds.isel({dim: order}).assign_coords({dim: (dim, centres.astype(dtype), old.attrs)})
+        if edges := old.attrs.get("bounds"):
+            turns = xr.Variable(dim, (centres - old.values[order]).round().astype(dtype))
+            ds[edges] = (ds.variables[edges] + turns).transpose(dim, ...)
     return ds
 
 

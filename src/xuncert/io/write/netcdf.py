@@ -61,7 +61,7 @@ def _laid_out(ds: xr.Dataset, path: Path) -> dict[str, Any]:
         # The C library is not thread-safe, and other threads may be reading inputs with it.
         with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as file:
             file.set_fill_off()
-            store = NetCDF4DataStore(file, mode="w", lock=False)  # type: ignore[no-untyped-call]
+            store = NetCDF4DataStore(file, mode="w", lock=False)
             ds.dump_to_store(store, writer=reserver)
     except RuntimeError as error:
         raise OSError(str(error)) from error

@@ -88,7 +88,9 @@ def place_of(ds: xr.Dataset) -> Place | None:
         crs = parsed_crs("EPSG:4326")
     if crs is not None and crs.is_geographic and not crs.is_derived:
         axes["x"].attrs["standard_name"] = "longitude"
-    elif crs is None:  # labelled as degrees, yet out of their range: nothing to unwrap
+    elif (
+        crs is None and in_degrees
+    ):  # labelled as degrees, yet out of their range: nothing to unwrap
         axes["x"].attrs = {}
     return Place(x, y, axes, crs)
 

@@ -53,9 +53,9 @@ class Slab(NamedTuple):
         partial_axes = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]
         outer = values.shape[: max(partial_axes, default=0)]
         steps = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        starts = np.dot(corner, steps) + sum(
-            index * step for index, step in zip(np.indices(outer, sparse=True), steps, strict=False)
-        )
+        starts = np.array(np.dot(corner, steps))
+        for size, step in zip(outer, steps, strict=False):
+            starts = np.add.outer(starts, step * np.arange(size))
         positions = self.offset + np.ravel(starts) * self.dtype.itemsize
         runs = values.reshape(len(positions), -1)
         with self.path.open("r+b") as file:

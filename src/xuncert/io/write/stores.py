@@ -1,5 +1,6 @@
 """Zarr stores, with a file for each chunk, written by the worker that computed it."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,16 @@ def write_zarr(obj: Labelled, path: StrPath) -> Plan[list[Path]]:
         ds.to_zarr(draft, compute=False, zarr_format=2, consolidated=True)
         arrays = zarr.open_group(draft, mode="r+")
         if lazy:
-            yield [stored(v.data, partial(_put, arrays[str(name)])) for name, v in lazy.items()]
+            yield [stored(v.data, partial(_put, draft, arrays[str(n)])) for n, v in lazy.items()]
     return [Path(path)]
 
 
-def _put(array: Any, values: Array, corner: Corner) -> None:
-    array[tuple(slice(i, i + n) for i, n in zip(corner, values.shape, strict=True))] = values
+def _put(draft: Path, array: Any, values: Array, corner: Corner) -> None:
+    try:
+        array[tuple(slice(i, i + n) for i, n in zip(corner, values.shape, strict=True))] = values
+    finally:
+        if not (draft / ".zgroup").exists():  # the draft is gone, and Zarr has remade its folders
+            shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 def _evenly_chunked(variable: xr.Variable) -> xr.Variable:

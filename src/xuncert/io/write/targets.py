@@ -60,6 +60,8 @@ def scratch(folder: Path, output: Path) -> Iterator[Path]:
             "Choose a place that is writable and has room."
         ) from error
     finally:
+        with contextlib.suppress(OSError):  # out of reach of tasks that outlive a failed pass
+            drafts = drafts.rename(drafts.with_suffix(".old.part"))
         shutil.rmtree(drafts, ignore_errors=True)
 
 
@@ -104,7 +106,7 @@ def _inputs_of(obj: Labelled) -> set[Path]:
     names |= {*obj.encoding.get("sources", ())}
     finder = _PathFinder()
     finder.dump([v._data for v in variables.values() if v.chunks is None and not v._in_memory])
-    graph: Any = obj.__dask_graph__()
+    graph: Any = obj.__dask_graph__()  # type: ignore[no-untyped-call]
     if graph:
         finder.dump([graph.layers[name] for name, uses in graph.dependencies.items() if not uses])
     return {Path(name).resolve() for name in names | finder.paths if isinstance(name, str | Path)}
