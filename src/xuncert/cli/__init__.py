@@ -1,10 +1,10 @@
 """The command line: names for users, with no logic and no state."""
 
 import sys
+from importlib.metadata import version
 
 import typer
 
-from xuncert import __version__
 from xuncert.cli import calibration, catalog, inspect, mapping, verification
 from xuncert.cli.display import show_error
 from xuncert.errors import XuncertError
@@ -25,13 +25,13 @@ app.command()(inspect.inspect)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"xuncert {__version__}")
+        print(f"xuncert {version('xuncert')}")
         raise typer.Exit
 
 
 @app.callback()
 def _options(
-    version: bool = typer.Option(
+    show_version: bool = typer.Option(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version."
     ),
 ) -> None:

@@ -6,12 +6,12 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from xuncert import __version__
 from xuncert.errors import OutputError
 from xuncert.io.write import write_text
 
@@ -64,7 +64,9 @@ class _Resumable(Workspace):
     ) -> None:
         super().__init__(folder, inputs, progress)
         self._record = record
-        self._run = _digest([__version__, settings, [(str(p), _signature(p)) for p in inputs]])
+        self._run = _digest(
+            [version("xuncert"), settings, [(str(p), _signature(p)) for p in inputs]]
+        )
         self._finished: dict[str, list[str]] = {}
         self._resumable: dict[str, list[str]] = {}
         self._written: dict[str, str] = {}
