@@ -95,7 +95,7 @@ def test_a_step_with_no_events_gets_the_pooled_fit(method):
     ds = HISTORY.assign(event=HISTORY.event.where(HISTORY.step > 1, 0))
     assert ds.uncert.fit(method, per="step").pooled.values.tolist() == [True, False, False]
     assert ds.uncert.fit(method).pooled.all()
-    assert not HISTORY.uncert.fit(method).pooled.any()
+    assert HISTORY.uncert.fit(method).pooled.all() == (method == "auto")  # its steps are alike
 
 
 def test_steps_fitted_apart_equal_their_own_fits():
@@ -195,3 +195,15 @@ def test_the_lessons_isotonic_diagram_is_perfect_only_in_sample(lesson):
     brier = np.mean((left_out - y) ** 2)
     assert brier == pytest.approx(expected["isotonic"]["brier_leave_one_out"])
     assert brier > expected["raw"]["brier"]
+
+
+def test_auto_fits_steps_apart_where_their_faults_differ():
+    worse = probability_forecast(inits=6, slope=0.5, shift=-1.5, decimals=3)
+    assert not HISTORY.where(HISTORY.step < 3, worse).uncert.fit().pooled.any()
+
+
+def test_rounded_probabilities_of_another_date_are_not_taken_for_the_history():
+    one, other = (probability_forecast(decimals=1, seed=seed) for seed in (0, 1))
+    fit = one.uncert.fit("platt")
+    assert one.isel(x=slice(None, 5, -1)).uncert.calibrate(fit).evaluation == "in-sample"
+    assert other.uncert.calibrate(fit).evaluation == "transferred"

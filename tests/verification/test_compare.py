@@ -83,3 +83,9 @@ def test_forecasts_that_cannot_be_compared_are_refused():
             xuncert.compare({"first": POOR, "other": other})
     with pytest.raises(InputError, match="same threshold"):
         xuncert.compare({"a": POOR.uncert.events(10), "b": GOOD.uncert.events(11)})
+
+
+def test_each_init_keeps_its_own_label():
+    forward = POOR.uncert.cross_validate("forward", method="scale")
+    labels = xuncert.compare({"raw": POOR, "forward": forward}, by="init").evaluation
+    assert labels[:, :2].values.tolist() == [["raw", "raw"], ["raw", "held-out in time"]]

@@ -6,10 +6,10 @@ import xarray as xr
 from xuncert.calibration import seen, stored
 from xuncert.calibration.kinds import check_suits, kind_of
 from xuncert.calibration.options import UnseenSteps
+from xuncert.cube.carried import carried_coords, neutral, without_carried
 from xuncert.cube.distribution import UNCORRECTED
 from xuncert.cube.evaluation import IN_SAMPLE
 from xuncert.errors import CalibrationError
-from xuncert.products.stage import carried_coords, neutral
 from xuncert.stats.jit import Array
 
 _OF_THE_OLD_QUANTILES = (
@@ -36,9 +36,10 @@ def calibrated(
         )
     steps, fitted = ds.indexes["step"], calibration.indexes["step"]
     positions = stored.match_steps(steps, fitted, unseen_steps)
-    matched = calibration.isel(step=_selector(positions.clip(0))).assign_coords(
-        step=ds["step"].variable
-    )
+    matched = calibration
+    if not steps.equals(fitted):
+        matched = calibration.isel(step=_selector(positions.clip(0)))
+        matched = matched.assign_coords(step=ds["step"].variable)
     new = kind_of(ds).apply(ds, matched)
     values, carried = new.variable, {name: new[name].variable for name in carried_coords(new)}
     if (positions < 0).any():
@@ -57,14 +58,14 @@ def calibrated(
         attrs["unseen_steps"] = f"{unseen_steps}: {', '.join(map(str, unseen))}"
     result = raw.copy(deep=False, data=values.transpose(*raw.dims).data)
     result.attrs, result.encoding = attrs, {}
+    result.coords.update(carried)
     labels = seen.evaluation(ds, matched) if label is None else xr.Variable((), label)
-    return labelled(result.assign_coords(carried) if carried else result, labels)
+    return labelled(result, labels)
 
 
 def uncorrected(ds: xr.Dataset) -> xr.DataArray:
     """The variable to calibrate, without the tails and maps of any earlier calibration."""
-    raw = ds[kind_of(ds).variable]
-    return raw.drop_vars(earlier) if (earlier := carried_coords(raw)) else raw
+    return without_carried(ds[kind_of(ds).variable])
 
 
 def labelled(forecast: xr.DataArray, labels: xr.Variable) -> xr.DataArray:

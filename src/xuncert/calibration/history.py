@@ -35,18 +35,24 @@ class History:
     def observed(self) -> xr.DataArray:
         """The outcomes, NaN where they are held out."""
         observed = observed_of(self.source, "A fit")
-        if (self.known != (self.counts > 0)).any():
+        if (self.known.variable != (self.counts.variable > 0)).values.any():
             observed = observed.where(self.known.variable)
         return observed if self.places is None else observed.where(self.places.variable)
 
-    @property
+    @cached_property
     def observed_inits(self) -> int:
-        return int(self.known.any("step").sum())
+        return int(self._known_by_step.any(axis=0).sum())
 
     @property
     def observed_steps(self) -> Array:
         """A mask along `step`."""
-        return np.asarray(self.known.any([dim for dim in self.known.dims if dim != "step"]).values)
+        return np.asarray(self._known_by_step.any(axis=1))
+
+    @property
+    def _known_by_step(self) -> Array:
+        return self.known.variable.transpose("step", ...).values.reshape(
+            self.known.sizes["step"], -1
+        )
 
     def at_steps(self, mask: Array) -> "History":
         if mask.all():

@@ -15,9 +15,9 @@ from xuncert.calibration.history import History, with_places
 from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.options import FitOptions
 from xuncert.cube import folds as splits
+from xuncert.cube.carried import carried_coords, neutral
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, RAW, TRANSFERRED
 from xuncert.errors import OptionError, TooFewCasesError
-from xuncert.products.stage import carried_coords, neutral
 
 Folds = int | Literal["forward"]
 

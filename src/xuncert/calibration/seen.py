@@ -63,7 +63,14 @@ def marked_cases(ds: xr.Dataset, outcome: xr.DataArray) -> tuple[xr.DataArray, x
     probability, event = (
         a.isel(lowest, missing_dims="ignore") for a in (ds["probability"], outcome)
     )
-    return probability.expand_dims("quantile", -1), event
+    # Rounded probabilities recur in any history, but not at the same places.
+    places = [ds[name].variable for name in ("y", "x") if name in ds.coords]
+    salt = sum(
+        ((v.to_base_variable() % 360 * 100).round() * 97**k for k, v in enumerate(places)), 0
+    )
+    return probability.expand_dims("quantile", -1), event + 2 * xr.DataArray(salt).astype(
+        np.float32
+    )
 
 
 def _dates(ds: xr.Dataset) -> dict[str, xr.Variable]:

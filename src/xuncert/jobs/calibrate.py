@@ -18,6 +18,7 @@ from xuncert.calibration.calls import check_compatible
 from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.predictors import with_predictors
 from xuncert.cube.align import align_to
+from xuncert.cube.carried import without_carried
 from xuncert.cube.dims import space_dims
 from xuncert.cube.folds import time_order
 from xuncert.errors import GridMismatchError, InputError
@@ -34,7 +35,6 @@ from xuncert.jobs.summary import add_calibration
 from xuncert.jobs.workspace import Workspace
 from xuncert.products import exceedance, predictive_sd
 from xuncert.products.exceedance import extrapolated
-from xuncert.products.stage import carried_coords
 
 
 def describe(job: CalibrateJob) -> Outcome:
@@ -168,7 +168,7 @@ def _maps(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
     if "extrapolated" in maps:
         known = maps["exceedance" if "exceedance" in maps else "probability"].notnull()
         maps["extrapolated"] = maps["extrapolated"].astype("float32").where(known)
-    maps = maps.drop_vars(carried_coords(maps))
+    maps = without_carried(maps)
     maps.encoding["source"] = source.encoding.get("source")
     return maps
 

@@ -9,7 +9,6 @@ import xarray as xr
 from xuncert.calibration.options import FitOptions
 from xuncert.cube.evaluation import RAW, evaluation_of
 from xuncert.products import events, residual_maps
-from xuncert.products.stage import carried_coords
 from xuncert.verification import lazy_scores
 from xuncert.verification.diagrams import lazy_pit, lazy_reliability
 from xuncert.verification.jackknife import Folds
@@ -76,7 +75,7 @@ def with_evidence(
     if "forecast" in raw and (raw.sizes.get("init", 1) > 1 or "x" in raw.coords or "x" in raw.dims):
         maps = residual_maps(held_out, window).isel(steps)
         placeless = [name for name in maps.coords if name in ("init", "valid_time", "evaluation")]
-        result = result.assign(maps.drop_vars([*placeless, *carried_coords(maps)]).data_vars)
+        result = result.assign(maps.drop_vars(placeless).data_vars)
     return result
 
 

@@ -11,7 +11,7 @@ from xuncert.blocks import map_cases
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of
-from xuncert.products.stage import carried_coords, correct, stage_of
+from xuncert.products.stage import correct, stage_of
 from xuncert.products.thresholds import Threshold, thresholds_for
 from xuncert.stats.distribution import Shape, normal_cdf, probit
 from xuncert.stats.jit import Array, lean_kernel
@@ -59,7 +59,7 @@ def _exceedance_at(forecast: xr.DataArray, thresholds: xr.DataArray, below: bool
         result = _per_threshold(fill, forecast, thresholds, tails, stage.coefficients)
     side, relation = ("below", "<") if below else ("above", ">")
     long_name = f"probability of {subject_of(forecast)} {side} the threshold"
-    result = result.drop_vars(carried_coords(result)).assign_coords(threshold=thresholds.variable)
+    result = result.assign_coords(threshold=thresholds.variable)
     return labelled(result, "exceedance", long_name, units="1", relation=relation)
 
 

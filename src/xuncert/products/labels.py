@@ -2,6 +2,8 @@
 
 import xarray as xr
 
+from xuncert.cube.carried import without_carried
+
 
 def subject_of(forecast: xr.DataArray) -> str:
     """What is forecast, in words."""
@@ -14,4 +16,4 @@ def units_attr(forecast: xr.DataArray) -> dict[str, str]:
 
 
 def labelled(array: xr.DataArray, name: str, long_name: str, **attrs: object) -> xr.DataArray:
-    return array.rename(name).assign_attrs(long_name=long_name, **attrs)
+    return without_carried(array).rename(name).assign_attrs(long_name=long_name, **attrs)

@@ -6,20 +6,18 @@ along the forecast's own probabilities. So any threshold gives the same answer a
 others, and a higher one never gives a higher chance of exceeding it.
 """
 
-import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xuncert.cube.carried import carried_coords
 from xuncert.cube.distribution import TAILS, uses_coordinates
 from xuncert.cube.units import converted, units_of
 from xuncert.products.labels import units_attr
 from xuncert.stats.jit import Array, kernel
 from xuncert.stats.logistic import beta_map
-
-_NAME = re.compile(r"stage\d+_[abc]")
 
 
 class Stage(NamedTuple):
@@ -51,16 +49,6 @@ def stage_coords(coefficients: xr.DataArray) -> dict[Hashable, xr.Variable]:
         for k, threshold in enumerate(thresholds.values.tolist())
         for j, letter in enumerate("abc")
     }
-
-
-def neutral(name: Hashable) -> float:
-    """The value of a carried coordinate that corrects nothing."""
-    return float(str(name).endswith(("_a", "_b")))
-
-
-def carried_coords(obj: xr.Dataset | xr.DataArray) -> list[Hashable]:
-    """The names of the coordinates that a calibration of quantiles left: tails and maps."""
-    return [name for name in obj.coords if name in TAILS or _NAME.fullmatch(str(name))]
 
 
 def stage_of(forecast: xr.DataArray, below: bool) -> Stage | None:

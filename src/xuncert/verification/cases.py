@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Summary, is_lazy, summarise
+from xuncert.cube.carried import without_carried
 from xuncert.cube.dims import By, kept_dims, observed_of, quantiles_of, space_dims
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.cube.evaluation import evaluation_of
 from xuncert.errors import InputError, OptionError
-from xuncert.products.stage import carried_coords
 from xuncert.stats.distribution import Shape
 from xuncert.stats.jit import Array
 from xuncert.stats.table import MOST_KEPT, Parts, Table, gather, join, tabulate
@@ -45,7 +45,7 @@ class Cases(NamedTuple):
         return shape, [self.forecast, self.outcome, self.every_weight, tails]
 
     def labelled(self, result: xr.Dataset) -> xr.Dataset:
-        result = result.drop_vars(carried_coords(result))
+        result = without_carried(result)
         return result.assign_coords(evaluation=evaluation_of(self.forecast, self.kept))
 
 

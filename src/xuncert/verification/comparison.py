@@ -10,10 +10,10 @@ import xarray as xr
 from scipy.special import expit, logit
 
 from xuncert.blocks import Plan, Summary, computed, run, together
+from xuncert.cube.carried import without_carried
 from xuncert.cube.dims import By
 from xuncert.cube.evaluation import evaluation_of
 from xuncert.errors import InputError
-from xuncert.products.stage import carried_coords
 from xuncert.products.thresholds import Threshold
 from xuncert.stats.jit import Array
 from xuncert.verification import probability_scores, quantile_scores
@@ -93,8 +93,9 @@ def comparison_plan(
             f"{list(shared)} share no case that has an observation. Check that their inits and "
             "steps have the same labels."
         )
-    labels = [evaluation_of(cases.forecast, first.kept) for cases in all_cases]
-    result = result.drop_vars([*carried_coords(result), "evaluation"], errors="ignore")
+    inits = {dim: size for dim, size in result.sizes.items() if dim == "init"}
+    labels = [evaluation_of(cases.forecast, first.kept).set_dims(inits) for cases in all_cases]
+    result = without_carried(result).drop_vars("evaluation", errors="ignore")
     return (
         result.assign(_intervals(result, values, confidence))
         .assign_coords(model=list(shared), evaluation=xr.Variable.concat(labels, "model"))

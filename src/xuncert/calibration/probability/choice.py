@@ -26,8 +26,14 @@ _WEIGHT, _EVENTS, _PROBABILITY, _COUNT = range(4)
 
 
 class Choice(NamedTuple):
+    """The method and why, and its summed log loss on each fold."""
+
     method: str
     reason: str
+    losses: Array
+
+    def beats(self, other: "Choice") -> bool:
+        return bool(_is_clear(other.losses, self.losses)) if len(self.losses) > 1 else False
 
 
 def tally(probability: Array, event: Array, weights: Array, folds: Array) -> Array:
@@ -56,7 +62,7 @@ def choose(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) -> Choice
     """One method for all the groups, each of which is a tally that gets a fit of its own."""
     folds = np.flatnonzero(np.sum(groups, axis=0)[:, :, _COUNT].sum(axis=1)).tolist()
     if len(folds) < 2:
-        return Choice(RAW, "there are no two folds to compare methods on")
+        return Choice(RAW, "there are no two folds to compare methods on", np.empty(0))
     tables = [table_of(group) for group in groups]
     ample = all(
         t.n_cases > _ENOUGH_FOR_ISOTONIC and rarer_outcomes(t) >= ENOUGH_EVENTS for t in tables
@@ -64,16 +70,23 @@ def choose(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) -> Choice
     tried = [name for name in names if name != RAW and (ample or name != "isotonic")]
     methods = [CANDIDATES[name] for name in (RAW, *tried)]
     losses = np.sum([[_losses(group, k, methods) for k in folds] for group in groups], axis=0).T
-    gains = losses[0] - losses[1:]
-    errors = gains.std(axis=1, ddof=1) * math.sqrt(len(folds))
-    clear = gains.sum(axis=1) > _STANDARD_ERRORS * errors + 1e-9 * losses[0].sum()
+    clear = _is_clear(losses[0], losses[1:])
     means = losses.sum(axis=1) / sum(group[..., _WEIGHT].sum() for group in groups)
     listing = ", ".join(f"{n} {mean:.4g}" for n, mean in zip((RAW, *tried), means, strict=True))
     evidence = f"two standard errors over {len(folds)} folds (held-out log loss: {listing})"
     if not clear.any():
-        return Choice(RAW, f"no method beat it by {evidence}")
+        return Choice(RAW, f"no method beat it by {evidence}", losses[0])
     best = int(np.where(clear, means[1:], np.inf).argmin())
-    return Choice(tried[best], f"it did best of those that beat raw by {evidence}")
+    return Choice(
+        tried[best], f"it did best of those that beat raw by {evidence}", losses[best + 1]
+    )
+
+
+def _is_clear(before: Array, after: Array) -> Array:
+    """Whether the losses along the last axis fall by more than chance would make them."""
+    gains = before - after
+    error = gains.std(axis=-1, ddof=1) * math.sqrt(len(before))
+    return np.asarray(gains.sum(axis=-1) > _STANDARD_ERRORS * error + 1e-9 * before.sum())
 
 
 def _losses(tallies: Array, fold: int, methods: Sequence[Method]) -> Array:

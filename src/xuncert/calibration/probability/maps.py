@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from xuncert.calibration.probability.choice import ENOUGH_EVENTS, Choice, choose, rarer_outcomes
-from xuncert.calibration.probability.methods import CANDIDATES, METHODS
+from xuncert.calibration.probability.methods import CANDIDATES, METHODS, RAW
 from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
 from xuncert.stats.table import Table
@@ -39,20 +39,31 @@ def fit_maps(
     rarer = [rarer_outcomes(each) for each in tables]
     apart = tables and (per == "step" or min(rarer) >= ENOUGH_EVENTS)
     pooled = [count == 0 for count in rarer] if apart else [True] * len(steps)
+    name, reason = method, "it was asked for"
     if method == "auto":
-        own = [tally for tally, shares in zip(tallies, pooled, strict=True) if not shares]
-        choice = choose(own or [np.sum(tallies, axis=0)], candidates)
-    else:
-        choice = Choice(method, "it was asked for")
+        (name, reason, _), pooled = _automatic(tallies, pooled, per, candidates)
 
     def fit(cases: Table) -> Array:
-        if method == "auto":
-            return CANDIDATES[choice.method].fit(_counted(cases))
-        return METHODS[method].fit(cases)
+        return (
+            CANDIDATES[name].fit(_counted(cases)) if method == "auto" else METHODS[name].fit(cases)
+        )
 
     shared = fit(_with_cases(table(steps))) if any(pooled) else np.empty(0)
     parameters = [shared if shares else fit(tables[k]) for k, shares in enumerate(pooled)]
-    return Maps(*choice, parameters, pooled)
+    return Maps(name, reason, parameters, pooled)
+
+
+def _automatic(
+    tallies: Sequence[Array], pooled: list[bool], per: str | None, candidates: Iterable[str]
+) -> tuple[Choice, list[bool]]:
+    """Unless told, steps are fitted apart only if that too is clearly better out of fold."""
+    own = [tally for tally, shares in zip(tallies, pooled, strict=True) if not shares]
+    if own and per == "step":
+        return choose(own, candidates), pooled
+    together = choose([np.sum(tallies, axis=0)], candidates)
+    if own and (apart := choose(own, candidates)).method != RAW and apart.beats(together):
+        return apart, pooled
+    return together, [True] * len(pooled)
 
 
 def _with_cases(table: Table) -> Table:
