@@ -8,6 +8,7 @@ import rioxarray  # noqa: F401
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from long_tables import long_table
 from rasterio.enums import Resampling
 from synthetic import no_computing, normal_forecast
 
@@ -270,3 +271,17 @@ def test_a_bare_array_needs_the_forecasts_shape():
     np.testing.assert_array_equal(as_forecast(forecast, observed.values).observed, observed)
     with pytest.raises(InputError, match="shape"):
         as_forecast(forecast, observed.values[1:])
+
+
+def test_hints_reach_the_observations_of_a_table():
+    table = long_table()
+    gauges = table[["forecast_step", "coord_x", "coord_y"]].set_axis(["step", "e", "n"], axis=1)
+    gauges = gauges.assign(depth=1.0, level=np.arange(90.0))
+    ds = as_forecast(table, gauges, observed_variable="level", dims="x=e,y=n", nodata=0)
+    np.testing.assert_array_equal(ds.observed.values.ravel(), [np.nan, *range(1, 90)])
+
+
+def test_extra_variables_are_not_taken_for_observations():
+    forecast, observed = pair()
+    ds = forecast.assign(n_obs=observed, site_observed=("site", [1.0, 2.0]))
+    assert as_forecast(ds) is ds

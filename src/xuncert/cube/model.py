@@ -40,6 +40,11 @@ def as_forecast(obj: Any, observed: Any = None, **hints: Any) -> xr.Dataset:
         {'step': 1, 'site': 2, 'quantile': 2}
     """
     given = Hints(**hints) if hints else _NO_HINTS
+    return in_model(obj, given, observed, given)
+
+
+def in_model(obj: Any, given: Hints, observed: Any, for_observed: Hints) -> xr.Dataset:
+    """`as_forecast`, with the hints that each of its two inputs has yet to follow."""
     ds = obj
     if isinstance(obj, pd.DataFrame):
         ds = from_table(obj, given)
@@ -58,7 +63,7 @@ def as_forecast(obj: Any, observed: Any = None, **hints: Any) -> xr.Dataset:
         ds = with_levels(ds, given)
     else:
         ds = without_extra_dims(ds, "probability", (*ORDER[:-1], "threshold"))
-    ds = with_outcomes(ds, choice.kind, observed, given)
+    ds = with_outcomes(ds, choice.kind, observed, given if observed is None else for_observed)
     return _in_order(ds) if ds is obj else _main_first(_in_order(ds), choice.kind)
 
 

@@ -251,21 +251,34 @@ def test_files_without_levels_get_them_in_the_order_of_their_values(tmp_path):
     assert_same(open_forecast(tmp_path, levels=LEVELS).forecast, ds.forecast)
 
 
-def test_a_grib_ensemble(tmp_path):
+def write_grib(path, **keys):
+    """Add 3 members at 0 and 6 hours, whose value is 270 + member + 10 * step."""
     eccodes = pytest.importorskip("eccodes")
-    with (tmp_path / "ensemble.grib2").open("wb") as file:
-        for number, hours in np.ndindex(3, 2):
+    with path.open("ab") as file:
+        for number, step in np.ndindex(3, 2):
             message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
-            keys = {"productDefinitionTemplateNumber": 1, "number": number, "step": 6 * hours}
-            eccodes.codes_set_key_vals(message, keys)
+            ensemble = {"productDefinitionTemplateNumber": 1, "number": number, "step": 6 * step}
+            eccodes.codes_set_key_vals(message, ensemble | keys)
             size = eccodes.codes_get_size(message, "values")
-            eccodes.codes_set_values(message, np.full(size, 270.0 + number + 10 * hours))
+            eccodes.codes_set_values(message, np.full(size, 270.0 + number + 10 * step))
             eccodes.codes_write(message, file)
             eccodes.codes_release(message)
-    ds = open_forecast(tmp_path / "ensemble.grib2", levels=[0.25, 0.75])
+
+
+def test_a_grib_ensemble(tmp_path):
+    write_grib(tmp_path / "ensemble.grib2")
+    ds = pickle.loads(pickle.dumps(open_forecast(tmp_path / "ensemble.grib2", levels=[0.25, 0.75])))
     np.testing.assert_array_equal(ds.forecast[:, 0, 0], [[270, 272], [280, 282]])
     assert ds.valid_time[1] - ds.init == np.timedelta64(6, "h")
     assert [path.name for path in tmp_path.iterdir()] == ["ensemble.grib2"]
+
+
+def test_grib_fields_that_form_no_cube_are_chosen_by_variable(tmp_path):
+    for name in ("2t", "10u"):
+        write_grib(tmp_path / "mixed.grib2", shortName=name)
+    with pytest.raises(InputError, match=r"t2m.*variable="):
+        open_forecast(tmp_path / "mixed.grib2")
+    assert open_forecast(tmp_path / "mixed.grib2", variable="u10").heightAboveGround == 10
 
 
 def test_globs_and_folders_are_sorted_by_number_and_lists_are_not(tmp_path):

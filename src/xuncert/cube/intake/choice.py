@@ -63,9 +63,11 @@ def chosen_observed(fields: Mapping[Hashable, Field], choice: Choice, hints: Hin
     for wanted in (stem, "", "y"):
         if found_names := [name for name in others if stems[name] == wanted]:
             return _only(found_names, "observations", "observed_variable")
-    unrelated = choice.kind == "probability" or stem in ("", "forecast", "value", "pred", "y_pred")
-    rest = [name for name in others if stems[name] is not None and unrelated]
-    return rest[0] if len(rest) == 1 else None
+    # `rain_actual` belongs to `q10`, which names no quantity. Beside `forecast` it is an extra.
+    nameless = choice.kind == "probability" or stem in ("", "value", "pred", "y_pred")
+    cases = fields[choice.names[0]].rank - fields[choice.names[0]].spread
+    rest = [n for n in others if stems[n] not in (None, "n", "num") and fields[n].rank >= cases]
+    return rest[0] if nameless and len(rest) == 1 else None
 
 
 def chosen_event(fields: Mapping[Hashable, Field], choice: Choice, hints: Hints) -> Hashable:

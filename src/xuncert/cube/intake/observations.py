@@ -16,7 +16,7 @@ from xuncert.cube.intake.choice import chosen_values
 from xuncert.cube.intake.regrid import at_nearest_cells, regridded, stations_in_cells
 from xuncert.cube.intake.selection import extra_dims, selected, without_extra_dims
 from xuncert.cube.intake.steps import relabelled, with_decoded_steps, with_step_unit
-from xuncert.cube.intake.table import from_table
+from xuncert.cube.intake.table import SETTLED, from_table
 from xuncert.cube.intake.variables import as_floats, fields_of
 from xuncert.cube.matching import label_positions, positions_of
 from xuncert.cube.times import DIGITS_BELOW, are_years, date_keys, kind_of, labels_text, unit_of
@@ -38,7 +38,8 @@ def understood_observations(ds: xr.Dataset, hints: Hints) -> tuple[xr.Dataset, H
 
 def matched(observed: Any, like: xr.DataArray, hints: Hints) -> xr.DataArray:
     """The observations on the cases of `like`, which has no `quantile`; NaN where unknown."""
-    ds, name = understood_observations(_as_dataset(observed, like, hints), hints)
+    ds, is_table = _as_dataset(observed, like, hints), isinstance(observed, pd.DataFrame)
+    ds, name = understood_observations(ds, hints.without(*SETTLED) if is_table else hints)
     ds = with_step_unit(with_decoded_steps(without_extra_dims(ds, name, _DIMS)), hints)
     array = ds.assign({name: as_floats(ds.variables[name], name, hints.nodata)})[name]
     array = _in_space(_in_time(array, like, hints), like, hints)

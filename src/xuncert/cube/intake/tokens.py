@@ -20,6 +20,8 @@ _STEP = re.compile(r"(?:^|_)(step|lead|horizon|day|month|year|h|t|f)?[_+]?(\d{1,
 def split_level(name: Hashable) -> tuple[str, str] | None:
     """`rain_q10` as `("rain", "10")`."""
     text = plain(name)
+    if re.fullmatch(r"0\.\d+", text):
+        return "", text
     found = list(_LEVEL.finditer(text))
     if not found:
         return None

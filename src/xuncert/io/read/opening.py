@@ -10,7 +10,7 @@ import xarray as xr
 from xuncert.cube.hints import Hints, shortlist
 from xuncert.cube.intake.names import role_of
 from xuncert.cube.limits import MAX_FILES, check_limit
-from xuncert.cube.model import as_forecast
+from xuncert.cube.model import in_model
 from xuncert.errors import InputError, OptionError
 from xuncert.io.read.faults import naming
 from xuncert.io.read.file_names import labels_in
@@ -41,9 +41,9 @@ def open_forecast(
     sources = {"forecast": [str(file) for file in files]}
     if isinstance(observed, str | os.PathLike | list | tuple):
         sources["observed"] = [str(file) for file in input_files(observed)]
-        observed = _opened(observed, given, {}, observations=True)[0]
+        observed, given = _opened(observed, given, {}, observations=True)
     with naming(files[0].name + (" and the files with it" if files[1:] else "")):
-        ds = as_forecast(source, observed, **left.given()).copy()
+        ds = in_model(source, left, observed, given).copy()
     if chunks:
         ds = ds.chunk({dim: size for dim, size in chunks.items() if dim in ds.dims})
     for name, variable in ds.variables.items():
