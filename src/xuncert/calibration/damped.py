@@ -7,6 +7,7 @@ far too wide narrows, again by half. Each step takes half of its correction from
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -32,30 +33,42 @@ _FAR_TOO_WIDE = 1.25
 _STEPS_AROUND = 4
 
 
+class Damping(NamedTuple):
+    """Per step: the shift, the SD of the normal that is added, and the factor about the median."""
+
+    shift: Array
+    widening: Array
+    factor: Array
+
+
 def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
     if options.predictors is not None and options.method == "damped":
         raise OptionError('"damped" takes no predictors=. Leave it out, or use "regression".')
-    forecast, centre = history.source["forecast"], centre_of(history.source)
-    cases, levels = (forecast, history.observed), levels_of(forecast)
+    forecast = history.source["forecast"]
+    damping = yield from learn(forecast, history.observed)
+    return Fitted(_saved(damping, forecast, options))
+
+
+def learn(forecast: xr.DataArray, observed: xr.DataArray) -> Plan[Damping]:
+    centre, levels = centre_of(forecast), levels_of(forecast)
     nominal = exactly(interval_of(levels).nominal)
-    errors = yield from order_statistics(
-        partial(_errors, centre), *cases, columns=2, rank=lambda _, n: (n + 1) // 2, by=["step"]
+    statistics = partial(order_statistics, columns=2, by=["step"])
+    errors = yield from statistics(
+        partial(_errors, centre), forecast, observed, rank=lambda _, count: (count + 1) // 2
     )
     error, size = np.nan_to_num(errors["value"].values.T)
     shift = _TRUST * _shared(error, size)
-    needed = yield from order_statistics(
+    needed = yield from statistics(
         partial(_needed, centre, *np.abs(ndtri(levels[[centre.low, centre.high]])).clip(0.1)),
-        *cases,
+        forecast,
+        observed,
         xr.DataArray(shift, dims="step"),
-        columns=2,
         rank=lambda _, count: min(math.ceil((count + 1) * nominal), count),
-        by=["step"],
     )
     widening, stretch = needed["value"].values.T
     widening = _shared(np.nan_to_num(widening).clip(0), size)
     stretch = np.nan_to_num(stretch, nan=1).clip(0.01, 1) * _FAR_TOO_WIDE
-    factor = np.where(widening > 0, 1, stretch.clip(max=1) ** _TRUST)
-    return Fitted(_saved(shift, widening, factor, forecast, options))
+    return Damping(shift, widening, np.where(widening > 0, 1, stretch.clip(max=1) ** _TRUST))
 
 
 def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
@@ -77,12 +90,10 @@ def _shared(values: Array, size: Array) -> Array:
     return np.asarray((values + around) / 2)
 
 
-def _saved(
-    shift: Array, widening: Array, factor: Array, forecast: xr.DataArray, options: FitOptions
-) -> xr.Dataset:
-    units = units_attr(forecast)
+def _saved(damping: Damping, forecast: xr.DataArray, options: FitOptions) -> xr.Dataset:
+    (shift, widening, factor), units = damping, units_attr(forecast)
     unused = "" if options.predictors is None else " Predictors need several inits to be tested."
-    choice = [_sentence(*each) + unused for each in zip(shift, widening, factor, strict=True)]
+    choice = [_sentence(*each) + unused for each in zip(*damping, strict=True)]
     return xr.Dataset(
         {
             "shift": ("step", shift, {"long_name": "shift of all quantiles"} | units),

@@ -78,10 +78,20 @@ def cross_fit(equations: Equations, prior: Prior) -> Array:
     size = np.sqrt(information / information[0]) / prior.noise
     tiers = _tiers(steps)
     guess = information[0] * prior.noise**2 / (30 * steps * folds)
-    first = _tiered(gram, score, tiers[:1], [np.full_like(size, guess)], size, prior)
+    first = _tiered(
+        gram, score, tiers[:2], [np.full_like(size, guess)] * len(tiers[:2]), size, prior
+    )
     left = equations.score - _times(equations.gram, _held_out(first))
     variances = [_score_variance(np.add.reduceat(left, runs)) / information for runs in tiers]
     return _tiered(gram, score, tiers, variances, size, prior)
+
+
+def cross_fit_some(equations: Equations, prior: Prior, kept: Array) -> Array:
+    """The same, with the other terms' coefficients at zero."""
+    found = cross_fit(equations.of_terms(kept), prior.of_terms(kept))
+    coefficients = np.zeros((*found.shape[:2], len(kept)))
+    coefficients[..., kept] = found
+    return coefficients
 
 
 def gains(equations: Equations, coefficients: Array) -> Array:
@@ -91,19 +101,29 @@ def gains(equations: Equations, coefficients: Array) -> Array:
     return np.asarray(saved.sum((0, -1)))
 
 
-def evidence(saved: Array) -> float:
+def stakes(equations: Equations, change: Array) -> Array:
+    """Per `(fold, block)`, what a change of the coefficients would save if it were right."""
+    held_out = _held_out(change)
+    return np.asarray((held_out * _times(equations.gram, held_out)).sum((0, -1)))
+
+
+def evidence(saved: Array, at_stake: Array) -> float:
     """How many standard errors a total gain per `(fold, block)` is above zero, as a normal score.
 
-    The variance is that between blocks, raised towards that between folds where it is larger, the
-    more so the more folds there are to judge by. A cluster without cases has a gain of exactly 0.
+    The noise is how far the gains stray from their shares of what was at stake. Its variance is
+    that between blocks, raised towards that between folds where that is larger, the more so the
+    more folds there are to judge by.
     """
-    clusters, folds = saved[saved != 0], saved.sum(1)[saved.any(1)]
-    if len(folds) < 2:
+    counted = at_stake > 0
+    clusters, folds = counted.sum(), counted.any(1).sum()
+    if folds < 2:
         return 0.0
-    by_block, by_fold = (len(each) * each.var(ddof=1) for each in (clusters, folds))
-    variance = by_block + max(by_fold - by_block, 0) * (1 - 1 / len(folds))
-    t = clusters.sum() / math.sqrt(variance + 1e-300)
-    return float(-ndtri(np.clip(stdtr(len(clusters) - 1, -t), 1e-15, 1 - 1e-15)))
+    noise = saved - at_stake * saved.sum() / at_stake.sum()
+    by_block = (noise**2).sum() * clusters / (clusters - 1)
+    by_fold = (noise.sum(1) ** 2).sum() * folds / (folds - 1)
+    variance = by_block + max(by_fold - by_block, 0) * (1 - 1 / folds)
+    t = saved.sum() / math.sqrt(variance + 1e-300)
+    return float(-ndtri(np.clip(stdtr(clusters - 1, -t), 1e-15, 1 - 1e-15)))
 
 
 def _tiered(

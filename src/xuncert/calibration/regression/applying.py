@@ -19,7 +19,7 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
 from xuncert.errors import GridMismatchError
 from xuncert.stats.jit import Array, kernel
-from xuncert.stats.rows import tidy
+from xuncert.stats.rows import is_tidy, tidy, tidy_in_place
 
 _OTHER_GRID = (
     "This calibration holds local fields, so it applies only to the cells that it was fitted on, "
@@ -170,6 +170,8 @@ def _calibrate(
                 if term.name in weights:
                     total += weights[term.name][row] * value
     _reshape(q, median, spread, shift, size, rows, *tables[-4:], *bounds, out)
+    if not is_tidy(out):
+        tidy_in_place(out)
 
 
 @kernel
@@ -188,18 +190,12 @@ def _reshape(
     upper: float,
     out: Array,
 ) -> None:
-    """Move each quantile, and insert it among the lower ones so that the row stays sorted."""
     for i in range(len(q)):
-        row = rows[i]
-        error, floor, ceiling = max(size[i], least[row]), lower + snap[row], upper - snap[row]
+        row, moved, middle, own = rows[i], shift[i], median[i], spread[i]
+        error, factor = max(size[i], least[row]), stretch[row]
+        floor, ceiling = q.dtype.type(lower + snap[row]), q.dtype.type(upper - snap[row])
         for j in range(q.shape[1]):
-            change = (
-                by_level[row, 0, j] + by_level[row, 1, j] * error + by_level[row, 2, j] * spread[i]
-            )
-            value = q[i, j] + (shift[i] + change + stretch[row] * (q[i, j] - median[i]))
-            value = lower if value < floor else upper if value > ceiling else value
-            k = j
-            while k > 0 and out[i, k - 1] > value:
-                out[i, k] = out[i, k - 1]
-                k -= 1
-            out[i, k] = value
+            change = by_level[row, 0, j] + by_level[row, 1, j] * error + by_level[row, 2, j] * own
+            value = q[i, j] + (moved + change + factor * (q[i, j] - middle))
+            value = q.dtype.type(lower) if value < floor else value
+            out[i, j] = q.dtype.type(upper) if value > ceiling else value

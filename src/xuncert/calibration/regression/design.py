@@ -55,6 +55,7 @@ class Design(NamedTuple):
     Attributes:
         overall: The map-wide mean of each local statistic.
         shape: The numbers of steps, folds and blocks.
+        inits: How many have observations.
     """
 
     cases: Cases
@@ -62,6 +63,7 @@ class Design(NamedTuple):
     clock: Clock
     overall: dict[str, Array]
     shape: tuple[int, int, int]
+    inits: int
 
 
 class _Fold(NamedTuple):
@@ -85,7 +87,9 @@ def design_of(history: History, patch: Patch) -> Design:
     )
     overall = builder.local(known)[0].overall()
     shape = known.shape[1], len(folds), BLOCKS
-    return Design(Cases(*rows, *columns), builder.norms, builder.clock, overall, shape)  # type: ignore[call-arg]
+    return Design(
+        Cases(*rows, *columns), builder.norms, builder.clock, overall, shape, history.observed_inits
+    )  # type: ignore[call-arg]
 
 
 def _folds(history: History, patch: Patch, known: Array) -> Iterator[_Fold]:

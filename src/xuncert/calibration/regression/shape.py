@@ -17,7 +17,8 @@ from xuncert.stats import ridge
 from xuncert.stats.jit import Array, inline, kernel
 
 _MOST_KNOTS = 11
-_EFFECTS = 0.05 * np.array([0.5, 1, 0.5, 0.25])
+_DEGREES, _TERMS = 4, 3
+_EFFECTS = np.array([0.1, 0.1, 0.025, 0.0125])
 """The size of a weak effect on location, width, skew and tails."""
 _SCHEDULE = ((0.5, 1.0), (0.3, 0.3), (0.2, 0.1), (0.15, 0.03), (0.15, 0.03))
 """Per iteration: how far the loss's corner is rounded, and how far to lean from Newton's steps
@@ -50,7 +51,7 @@ class Shape(NamedTuple):
 def pinball(forecast: Array, observed: Array, levels: Array) -> Array:
     """Each case's loss, summed over levels."""
     error = observed[:, None] - forecast
-    return np.asarray(error @ levels - error.clip(max=0).sum(1))
+    return np.einsum("ij,ij->i", error, levels - (error < 0))  # type: ignore[no-any-return]
 
 
 def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Shape, Array, float]:
@@ -66,9 +67,11 @@ def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Sh
         forecast=np.ascontiguousarray(residuals.forecast[:, knots], np.float64),
         terms=residuals.terms - centres[cases.step],
     )
-    coefficients = _minimise(design, inputs, noise, levels[knots], basis[knots], centres[:, 2])
+    coefficients, stakes = _minimise(
+        design, inputs, noise, levels[knots], basis[knots], centres[:, 2]
+    )
     table = np.einsum(
-        "fsdk,jd->fskj", coefficients[..., :-1].reshape(*coefficients.shape[:2], -1, 3), basis
+        "fsdk,jd->fskj", coefficients[..., :-1].reshape(*coefficients.shape[:2], -1, _TERMS), basis
     )
     table[:, :, 0] -= np.einsum("fskj,sk->fsj", table, centres)
     stretch = coefficients[..., -1]
@@ -83,24 +86,29 @@ def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Sh
     )
     clusters = np.ravel_multi_index((cases.fold, cases.block), design.shape[1:])
     saved = np.bincount(clusters, before - after, math.prod(design.shape[1:]))
-    return Shape(table[-1], stretch[-1]), change, ridge.evidence(saved.reshape(design.shape[1:]))
+    return (
+        Shape(table[-1], stretch[-1]),
+        change,
+        ridge.evidence(saved.reshape(stakes.shape), stakes),
+    )
 
 
 def _polynomials(z: Array, knots: Array) -> Array:
     """`(quantile, degree)`, orthonormal where each level counts as it does in the loss."""
-    powers = np.vander(z, min(len(_EFFECTS), len(z)), increasing=True)
+    powers = np.vander(z, min(_DEGREES, len(z)), increasing=True)
     weights = np.exp(-(z[knots, None] ** 2) / 2)
     gram = powers[knots].T @ (powers[knots] * weights) / weights.sum()
-    return np.asarray(np.linalg.solve(np.linalg.cholesky(gram), powers.T).T)
+    basis = np.linalg.solve(np.linalg.cholesky(gram), powers.T).T
+    return np.pad(basis, [(0, 0), (0, _DEGREES - len(gram))])
 
 
 def _minimise(
     design: Design, inputs: Residuals, noise: Array, levels: Array, basis: Array, spread: Array
-) -> Array:
-    """Cross-fitted coefficients, by ridge fits to ever closer quadratic models of the loss."""
+) -> tuple[Array, Array]:
+    """Cross-fitted coefficients and their stakes, by ridge fits to ever closer quadratic models of the loss."""
     cases = design.cases
     clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
-    effect = np.append(np.repeat(_EFFECTS[: basis.shape[1]], 3), _EFFECTS[1])
+    effect = np.append(np.repeat(_EFFECTS, _TERMS), _EFFECTS[1])
     effect[0] = 0  # out of fold, a fold's shift is the opposite of the others', not a lesson
     prior = ridge.Prior(effect, np.zeros(len(effect), bool), float(noise.mean()))
     own_spread = inputs.terms[:, 2] + spread[cases.step]
@@ -113,9 +121,11 @@ def _minimise(
             *inputs, irregular, cases.step, clusters, levels, np.ascontiguousarray(basis),
             coefficients[-1], rounding * noise, caution, gram, score,
         )  # fmt: skip
-        equations = (each.reshape(*design.shape, *each.shape[1:]) for each in (gram, score))
-        coefficients = ridge.cross_fit(ridge.Equations(*equations), prior)
-    return coefficients
+        equations = ridge.Equations(
+            *(a.reshape(*design.shape, *a.shape[1:]) for a in (gram, score))
+        )
+        coefficients = ridge.cross_fit(equations, prior)
+    return coefficients, ridge.stakes(equations, coefficients)
 
 
 @kernel
@@ -140,15 +150,15 @@ def _quadratic(
     Coefficient k multiplies the case's term `k % 3` and the level's shape `k // 3`. The last
     shape is the case's own irregularity.
     """
-    shapes, size = basis.shape[1] + 1, coefficients.shape[1]
+    shapes, size = _DEGREES + 1, _DEGREES * _TERMS + 1  # constants, so that the loops unroll
     at_level, amount, slope = np.empty(shapes), np.empty(shapes), np.empty(shapes)
     curvature, factors = np.empty((shapes, shapes)), np.empty(size)
     for i in range(len(observed)):
         per_corner, y, cluster = 1 / rounding[steps[i]], observed[i], clusters[i]
         amount[:], slope[:], curvature[:] = 0.0, 0.0, 0.0
         for k in range(size):
-            factors[k] = terms[i, k % 3]
-            amount[k // 3] += factors[k] * coefficients[steps[i], k]
+            factors[k] = terms[i, k % _TERMS]
+            amount[k // _TERMS] += factors[k] * coefficients[steps[i], k]
         for j in range(len(levels)):
             change = 0.0
             for d in range(shapes):
@@ -163,9 +173,9 @@ def _quadratic(
                 for e in range(shapes):
                     curvature[d, e] += weight * at_level[d] * at_level[e]
         for k in range(size):
-            score[cluster, k] += slope[k // 3] * factors[k]
+            score[cluster, k] += slope[k // _TERMS] * factors[k]
             for m in range(size):
-                gram[cluster, k, m] += curvature[k // 3, m // 3] * factors[k] * factors[m]
+                gram[cluster, k, m] += curvature[k // _TERMS, m // _TERMS] * factors[k] * factors[m]
 
 
 @inline

@@ -7,7 +7,11 @@ errors. A correction is applied only as far as its out-of-fold gain stands out f
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
+from scipy.special import ndtri
 
+from xuncert.blocks import run
+from xuncert.calibration import damped
 from xuncert.calibration.regression.design import Design
 from xuncert.calibration.regression.shape import Residuals, Shape, learn_shape, pinball
 from xuncert.calibration.regression.terms import MEAN, Term
@@ -15,11 +19,12 @@ from xuncert.cube.bounds import Bounds
 from xuncert.stats import ridge
 from xuncert.stats.jit import Array
 
-_EFFECT = 0.1
+_EFFECT = 0.15
 _LEAST_SIZE = 0.2
 """No case's predicted error is below this share of its step's mean."""
-_DOUBT, _CERTAINTY = 1.5, 2.5
-"""The evidence, in standard errors, at which a correction begins to count, and counts in full."""
+_PROOF, _OVERWHELMING = (2.0, 2.75), (4.0, 7.5)
+"""In standard errors: from where evidence begins to count, to where it counts in full."""
+_FEW_INITS = 5
 _TO_JOIN = {"drift": 2.5, "": 1.0}
 """The evidence that an optional topic needs. A drift is carried beyond the history, so more."""
 
@@ -65,11 +70,8 @@ class _Regression:
         kept = np.array([not term.optional for term in self.terms])
         if choose:
             kept = self._with_helpful_topics(equations.in_runs(4), prior, kept)
-        equations = equations.of_terms(kept)
-        found = ridge.cross_fit(equations, prior.of_terms(kept))
-        coefficients = np.zeros((*found.shape[:2], len(kept)))
-        coefficients[..., kept] = found
-        return coefficients, ridge.evidence(ridge.gains(equations, found))
+        found = ridge.cross_fit_some(equations, prior, kept)
+        return found, ridge.evidence(ridge.gains(equations, found), ridge.stakes(equations, found))
 
     def predict(self, coefficients: Array, held_out: bool) -> Array:
         cases = self.design.cases
@@ -83,17 +85,15 @@ class _Regression:
     def _with_helpful_topics(
         self, equations: ridge.Equations, prior: ridge.Prior, kept: Array
     ) -> Array:
-        def gains(terms: Array) -> Array:
-            part = equations.of_terms(terms)
-            return ridge.gains(part, ridge.cross_fit(part, prior.of_terms(terms)))
-
         topics = dict.fromkeys(term.topic for term in self.terms if term.optional)
-        best = gains(kept)
+        best = ridge.cross_fit_some(equations, prior, kept)
         for topic in sorted(topics, key=lambda t: (t == "neighbouring cells", t in _TO_JOIN)):
             more = kept | [term.topic == topic for term in self.terms]
-            saved = gains(more)
-            if ridge.evidence(saved - best) > _TO_JOIN.get(topic, _TO_JOIN[""]):
-                kept, best = more, saved
+            found = ridge.cross_fit_some(equations, prior, more)
+            saved = ridge.gains(equations, found) - ridge.gains(equations, best)
+            evidence = ridge.evidence(saved, ridge.stakes(equations, found - best))
+            if evidence > _TO_JOIN.get(topic, _TO_JOIN[""]):
+                kept, best = more, found
         return kept
 
 
@@ -103,45 +103,74 @@ def learn(design: Design, model: int, levels: Array, bounds: Bounds) -> Model:
     error = (cases.observed - cases.median) / unit
     location = _Regression(design, cases.shift_terms, model)
     coefficients, evidence = _robust_shift(location, error)
-    trust = _trust(evidence)
-    shift = trust * location.predict(coefficients, held_out=True)
+    coefficients *= np.clip(evidence, 0, 1)
+    shift = location.predict(coefficients, held_out=True)
     size_terms, least, size = _size(_Regression(design, cases.size_terms, model), error - shift)
-    origin = cases.median + shift * unit
     residuals = Residuals(
         (cases.forecast - cases.median[:, None]) / unit[:, None],
         error - shift,
         np.column_stack([np.ones(len(size)), size, cases.spread / unit]),
-        np.column_stack([(bound - origin) / unit for bound in bounds]),
+        np.column_stack([(bound - cases.median) / unit - shift for bound in bounds]),
     )
     shape, change, shape_evidence = learn_shape(design, residuals, levels)
-    shape_trust = max(trust, _trust(shape_evidence))  # a shifted forecast needs a new width too
-    change = (shift[:, None] + shape_trust * change) * unit[:, None]
-    held_out = np.sort(cases.forecast + change).clip(*bounds).astype(cases.forecast.dtype)
+    trust, caution = _weights(np.hypot(max(evidence, 0), max(shape_evidence, 0)), design.inits)
+    change = trust * (shift[:, None] + change)
+    coefficients, shape = trust * coefficients[-1], Shape(*(trust * each for each in shape))
+    if caution:
+        moved, offsets, stretch = (caution * each for each in _damped(design, levels))
+        coefficients[:, 0] += moved
+        shape.table[:, 0] += offsets
+        shape.stretch[:] += stretch
+        change += (moved[:, None] + offsets)[cases.step] + stretch[
+            cases.step, None
+        ] * residuals.forecast
+    held_out = np.sort(cases.forecast + change * unit[:, None]).clip(*bounds)
     raw, new = (
         _step_means(design, pinball(each, cases.observed, levels))
         for each in (cases.forecast, held_out)
     )
-    shift_terms = location.used(trust * coefficients[-1])
+    shift_terms = location.used(coefficients)
     return Model(
         shift_terms,
-        {term: values for term, values in size_terms.items() if shape_trust or not term.optional},
+        {term: values for term, values in size_terms.items() if trust or not term.optional},
         least,
-        Shape(*(shape_trust * each for each in shape)),
+        shape,
         _effects(design, shift_terms),
-        held_out,
+        held_out.astype(cases.forecast.dtype),
         (raw - new) / np.where(raw > 0, raw, 1),
     )
 
 
-def _trust(evidence: float) -> float:
-    return float(np.clip((evidence - _DOUBT) / (_CERTAINTY - _DOUBT), 0, 1))
+def _weights(evidence: float, inits: int) -> tuple[float, float]:
+    """The shares of the regression and of `damped`. The rest of the forecast stays raw.
+
+    A few inits can hardly prove a fault, so less proof is asked of them. In return the regression
+    is averaged with `damped`, unless the proof is overwhelming.
+    """
+    few = 0.5 ** (inits - 1) if 1 < inits <= _FEW_INITS else 0.0
+    trust = float(np.interp(evidence + 4 * few, _PROOF, (0, 1)))
+    hedge = float(np.interp(evidence, _OVERWHELMING, (few * 2 / 3, 0)))
+    return trust * (1 - hedge), trust * hedge + (1 - trust) * 2 * few
+
+
+def _damped(design: Design, levels: Array) -> tuple[Array, Array, Array]:
+    """What `damped` makes of the sample: a shift, an offset per level, and a stretch."""
+    cases, unit = design.cases, design.norms.unit
+    order = np.argsort(cases.step, kind="stable")
+    step = cases.step[order]
+    rank = np.arange(len(step)) - np.searchsorted(step, step)
+    rows = np.full((len(unit), rank.max() + 1, len(levels) + 1), np.nan, cases.forecast.dtype)
+    rows[step, rank] = np.column_stack([cases.forecast, cases.observed])[order]
+    forecast = xr.DataArray(rows[..., :-1], {"quantile": levels}, ("step", "case", "quantile"))
+    found = run(damped.learn(forecast, xr.DataArray(rows[..., -1], dims=("step", "case"))))
+    return found.shift / unit, np.outer(found.widening / unit, ndtri(levels)), found.factor - 1
 
 
 def _robust_shift(regression: _Regression, error: Array) -> tuple[Array, float]:
     """Reweighted least squares, between the mean and the median, so that outliers count less."""
     left = error - np.median(error)
     for choose in (False, True):
-        weights = 1 / np.sqrt(1 + (left / (1.5 * np.median(np.abs(left)) + 1e-3)) ** 2)
+        weights = 1 / np.sqrt(1 + (left / (np.median(np.abs(left)) + 1e-3)) ** 2)
         coefficients, evidence = regression.solve(error, weights, _noise(left), choose)
         left = error - regression.predict(coefficients, held_out=False)
     return coefficients, evidence
