@@ -147,6 +147,15 @@ def test_a_series_in_the_forecasts_own_dataset_is_matched_too():
     assert as_forecast(result) is result
 
 
+def test_analyses_are_matched_by_valid_time_and_not_by_their_step_of_zero():
+    forecast, observed = pair(inits=2, steps=1)
+    half_day = np.timedelta64(12, "h")
+    analyses = observed.assign_coords(init=observed.init + half_day, step=[0 * half_day])
+    analyses["valid_time"] = analyses.init + analyses.step
+    result = as_forecast(forecast.assign_coords(step=[half_day]), analyses)
+    np.testing.assert_array_equal(result.observed, observed)
+
+
 def test_one_map_is_not_the_observation_of_every_step():
     forecast, observed = pair()
     with pytest.raises(GridMismatchError, match="step"):

@@ -32,7 +32,7 @@ def positions_of(wanted: Array, held: Array) -> Array:
     """By equality. Of equal labels, the first counts."""
     index = pd.Index(held)
     first = np.flatnonzero(~index.duplicated())
-    return np.append(first, -1)[np.asarray(index[first].get_indexer(wanted))]
+    return np.asarray(np.append(first, -1)[index[first].get_indexer(wanted)])
 
 
 def nearest_centres(wanted: Array, held: Array, periodic: bool) -> tuple[Array, Array]:

@@ -145,6 +145,29 @@ def test_a_file_per_init_is_dated_by_its_name_and_may_lack_steps(tmp_path):
     xr.testing.assert_equal(open_forecast(tmp_path / "run_*.nc").compute(), ds)
 
 
+@pytest.mark.parametrize("inits", [2, 3])
+def test_the_latest_run_of_an_archive_may_lack_observations(tmp_path, inits):
+    ds = as_forecast(cube(inits=inits), step_unit="days")
+    for i in range(inits):
+        ds.isel(init=i).drop_vars(["observed"] * (i == inits - 1)).to_netcdf(tmp_path / f"{i}.nc")
+    ds.observed[-1] = np.nan
+    xr.testing.assert_equal(open_forecast(tmp_path).compute(), ds)
+
+
+def test_runs_whose_dates_overlap_are_inits_if_their_names_are_dated(tmp_path):
+    ds = cube(inits=2)
+    for i, name in enumerate("ab"):
+        run = ds.isel(init=i, drop=True).rename(step="time")
+        run["time"] = pd.date_range(f"2024-01-0{i + 2}", periods=3)
+        run.to_netcdf(tmp_path / f"run_2024010{i + 1}.nc")
+        run.to_netcdf(tmp_path / f"{name}.nc")
+    result = open_forecast(tmp_path / "run_*.nc")
+    assert_same(result.forecast, ds.forecast)
+    np.testing.assert_array_equal(result.step, pd.to_timedelta([1, 2, 3], "D"))
+    with pytest.raises(InputError, match="2024-01-03, 2024-01-04 occurs more than once"):
+        open_forecast(tmp_path / "?.nc")
+
+
 @pytest.mark.parametrize("variable", ["rain", "q{}"])
 def test_a_netcdf_file_per_level(tmp_path, variable):
     ds = cube()

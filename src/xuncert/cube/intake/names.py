@@ -89,7 +89,8 @@ def looked_up(name: str, known: Iterable[Hashable], option: str) -> Hashable | N
     by_plain = {plain(each): each for each in reversed(names)}
     if plain(name) in by_plain:
         return by_plain[plain(name)]
-    if close := difflib.get_close_matches(plain(name), by_plain, n=1, cutoff=0.86):
+    close = difflib.get_close_matches(plain(name), by_plain, n=1, cutoff=0.86)
+    if close and role_of(name) is None:  # `members` is no slip for the `member` that it became
         raise OptionError(
             f"{option}= names {name!r}, which is not there. Did you mean {by_plain[close[0]]!r}?"
         )

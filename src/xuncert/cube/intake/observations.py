@@ -82,9 +82,11 @@ def _in_time(array: xr.DataArray, like: xr.DataArray, hints: Hints) -> xr.DataAr
     """By valid time if both have one, and else by the labels of inits and steps."""
     times, wanted = array.coords.get("valid_time"), _valid_times(like)
     along = [dim for dim in ("init", "step", "valid_time") if dim in array.dims]
-    is_series = times is not None and list(times.dims) == along and len(along) <= 1
+    several = [dim for dim in along if array.sizes[dim] > 1]
+    is_series = times is not None and len(several) <= 1 and set(several) <= set(times.dims)
     if is_series and wanted is not None and _comparable(wanted.values, array["valid_time"].values):
-        return _by_valid_time(array, array["valid_time"], wanted, like)
+        series = array.isel({dim: 0 for dim in along if dim not in several})
+        return _by_valid_time(series, series["valid_time"], wanted, like)
     if "valid_time" in array.dims:
         return _series_as_steps(array, like)
     scalars = [n for n in ("init", "step") if n in array.coords and not array[n].ndim]

@@ -55,7 +55,7 @@ class Rows:
 
 def placed(table: pd.DataFrame, keys: dict[Role, Hashable], hints: Hints) -> Rows:
     """The rows along init, step or valid_time, then the places, then members or levels."""
-    roles = [role for role in keys if role != "site"]
+    roles: list[Role] = [role for role in keys if role != "site"]
     found = on_threads(lambda role: key_axis(table[keys[role]], role, hints), roles, thread_count())
     axes = dict(zip(roles, found, strict=True))
     rows = Rows()

@@ -87,6 +87,8 @@ def without_time_dim(ds: xr.Dataset) -> xr.Dataset:
             "The forecast has a dim of inits and one of dates, but no steps. Open a file per "
             "init, or pass dims='step=time' if the dates only count the steps."
         )
+    if times is not None:
+        check_distinct(times, "time")
     dim = "init" if step is not None and init is None else "step"
     ds = ds.drop_vars(dim, errors="ignore").swap_dims(valid_time=dim)
     if times is None:

@@ -88,12 +88,9 @@ def _with_axes_only(part: Part, hints: Hints) -> tuple[Part, tuple[Hashable, ...
         raise InputError("It holds no variables.")
     main = max(fields, key=lambda name: (name == hints.variable, part.ds[name].size))
     ds = with_decoded_steps(with_axes(part.ds, main, hints))
-    levels = [
-        name for names in level_sets(list(fields)).values() if main in names for name in names
-    ]
-    return part._replace(ds=without_time_dim(ds) if "init" in ds.coords else ds), (
-        *(levels or [main]),
-    )
+    sets = level_sets(list(fields)).values()
+    names = next((tuple(names) for names in sets if main in names), (main,))
+    return part._replace(ds=without_time_dim(ds) if "init" in ds.coords else ds), names
 
 
 def _labelled(datasets: list[xr.Dataset], labels: list[dict[str, Any]]) -> list[xr.Dataset]:
@@ -102,7 +99,9 @@ def _labelled(datasets: list[xr.Dataset], labels: list[dict[str, Any]]) -> list[
     varied = {
         key for found in labels for key in found if any(found[key] != f.get(key) for f in labels)
     }
-    if differing & {"init", "valid_time"}:
+    periods = {labels_of(ds, "valid_time") for ds in datasets}
+    overlapping = len(set().union(*periods)) < sum(map(len, periods))  # so each is a run of its own
+    if "init" in differing or ("valid_time" in differing and not overlapping):
         varied -= {"time", "step"}
     result = []
     for ds, found in zip(datasets, labels, strict=True):
@@ -134,10 +133,8 @@ def _with_levels_by_value(parts: Sequence[Part], names: Sequence[Hashable], hint
     for part, name in zip(parts, names, strict=True):
         variable = part.ds.variables[name]
         middle = tuple(slice(max(0, n // 2 - 128), n // 2 + 128) for n in variable.shape[-2:])
-        sample = Reader(variable, part.path, part.form)[
-            (0,) * (variable.ndim - len(middle)) + middle
-        ]
-        samples.append(np.ravel(sample))
+        window = (0,) * (variable.ndim - len(middle)) + middle
+        samples.append(np.ravel(Reader(variable, part.path, part.form)[window]))
     known = np.isfinite(samples).all(axis=0)
     means = np.array(samples)[:, known].sum(axis=1, dtype=np.float64)
     if len(set(means)) < len(means):

@@ -57,11 +57,8 @@ def _like_first(ds: xr.Dataset, name: str, first_name: str, first: xr.Dataset) -
     fix = f"Files that are opened together must have the cells of the first, {first_name}."
     if any(ds.sizes[dim] > size for dim, size in cells.sizes.items() if dim in ds.dims):
         raise InputError(f"{name} has more cells than {first_name}. {fix}")
-    if not all(
-        ds.variables[n].identical(c)
-        for n, c in cells.variables.items()
-        if n in ("x", "y", "spatial_ref") and n in ds
-    ):
+    placing = [n for n in ("x", "y", "spatial_ref") if n in ds and n in cells]
+    if not all(ds.variables[n].identical(cells.variables[n]) for n in placing):
         ds = align_to(ds, cells, name, fix=fix)
     shared = [variable for variable in ds.data_vars if variable in first.data_vars]
     differing = [v for v in shared if units_of(ds.variables[v]) != units_of(first.variables[v])]
