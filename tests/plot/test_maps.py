@@ -69,10 +69,12 @@ def test_median_width_residuals_and_scores_show_their_values(hindcast):
 
 
 def test_local_bias_is_mapped_about_zero(hindcast):
-    calibration = hindcast.uncert.fit("regression")
+    biased = hindcast["forecast"] + 3 * (hindcast["x"] > 401_000)
+    calibration = hindcast.assign(forecast=biased).uncert.fit("regression")
     figure = calibration.uncert.plot.local_bias(step=1)
     np.testing.assert_allclose(drawn(figure)[0], calibration["local_bias"].sel(step=1))
-    assert sum(panels(figure)[0].images[0].get_clim()) == 0
+    low, high = panels(figure)[0].images[0].get_clim()
+    assert -low == high > 1
 
 
 def test_side_by_side_takes_the_latest_init_that_was_observed(hindcast):

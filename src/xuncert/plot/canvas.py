@@ -101,7 +101,9 @@ def finish(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, str]], title: s
     ax.spines[["top", "right"]].set_visible(False)
     handles: list[Artist] = [handle for handle, _ in legend]
     texts = [text for _, text in legend]
-    room = 13 * ax.bbox.width / ax.figure.dpi + 6  # in letters
+    cell = ax.get_subplotspec()
+    share = len(cell.colspan) / cell.get_gridspec().ncols if cell else 1
+    room = 14 * (share * ax.figure.bbox.width / ax.figure.dpi - 0.8)  # in letters
     columns = next((n for n in range(len(texts), 1, -1) if _letters(texts, n) <= room), 1)
     ax.legend(
         handles,

@@ -49,9 +49,12 @@ def per_cent(share: float) -> str:
 
 
 def with_units(text: str, array: xr.DataArray) -> str:
-    """The units are never split over two lines."""
-    units = units_of(array).replace(" ", "\N{NO-BREAK SPACE}")
-    return f"{text} ({units})" if units else text
+    """Once, at the end, and never split over two lines."""
+    if not (units := units_of(array)):
+        return text
+    return "{} ({})".format(
+        text.replace(f" ({units})", ""), units.replace(" ", "\N{NO-BREAK SPACE}")
+    )
 
 
 def label_of(array: xr.DataArray) -> str:

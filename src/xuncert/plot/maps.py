@@ -86,7 +86,7 @@ def score(
 
 
 def local_bias(calibration: Mappable, **options: Any) -> Figure:
-    """Where a calibration found the forecast to be biased."""
+    """The bias that a `regression` calibration ties to each place, beside its other terms."""
     if "local_bias" not in dataset_of(calibration):
         raise InputError(
             "This has no local_bias. A calibration from fit(method='regression') has one; for a "
@@ -141,10 +141,11 @@ def monte_carlo(
     **options: Any,
 ) -> Figure:
     """Maps from `monte_carlo`, with the sample points, and hatching where it is not applicable."""
-    style, select = styled(options)
-    drawing = draw(
-        by_name(result.drop_vars("evaluation", errors="ignore"), variable), style, select
+    timeless = result.squeeze({"step"} & {*result.dims}).drop_vars(
+        ["step", "evaluation"], errors="ignore"
     )
+    style, select = styled(options)
+    drawing = draw(by_name(timeless, variable), style, select)
     frame, legend = drawing.frame, {}
     if "applicable" in result and {*frame.geometry.dims} == {*result["applicable"].dims}:
         outside = blocks.run(frame.geometry.values(result["applicable"])).values < 0.5

@@ -68,9 +68,11 @@ def add_ranks(ax: Axes, frame: Frame, hotspots: xr.Dataset) -> None:
     room = 0.06 * (east - west) / max(frame.shape / 2, 1)
     style: dict[str, Any] = {"ha": "center", "va": "center", "size": "small", "weight": "bold"}
     style["path_effects"] = [withStroke(linewidth=2.5, foreground="white")]
-    lift = (0, 9 if frame.geometry.are_sites else 0)
+    cells = len(frame.geometry.x) * len(frame.geometry.y) * np.prod(frame.geometry.strides)
+    small = (hotspots["n_cells"].values < 0.003 * cells) | frame.geometry.are_sites
     centres = frame.eastings(hotspots["x"].values) + 1j * frame.aspect * hotspots["y"].values
     for k, (centre, rank) in enumerate(zip(centres, hotspots["rank"].values, strict=True)):
         if (np.abs(centres[:k] - centre) > room).all():
             place = centre.real, centre.imag / frame.aspect
+            lift = (0, 9 if small[k] else 0)  # or the number would hide the hotspot
             ax.annotate(str(rank), place, lift, frame.transform(ax), "offset points", **style)

@@ -14,10 +14,20 @@ from matplotlib.lines import Line2D
 
 from xuncert.cube.dims import By
 from xuncert.cube.hints import suggestion
+from xuncert.cube.model import as_forecast
 from xuncert.errors import InputError, OptionError
 from xuncert.plot.canvas import GUIDE, axes_for, band_entry, finish, looks, step_axis, with_band
 from xuncert.plot.labels import event_of, per_cent, score_label, step_label
-from xuncert.plot.series import Forecasts, banded, is_numbers, lines, named, require, with_relation
+from xuncert.plot.series import (
+    Forecasts,
+    banded,
+    is_numbers,
+    lines,
+    named,
+    relation_of,
+    require,
+    with_relation,
+)
 from xuncert.products.thresholds import Threshold
 from xuncert.verification import compare
 
@@ -83,8 +93,8 @@ def coverage_sharpness(
         most = max(most, len(width))
         if len(width) <= _FEW_STEPS:
             ax.vlines(width, low, high, color=look["color"], linewidth=1)
-        sizes = np.linspace(60, 14, len(width))[::-1] * (1 if len(width) <= _FEW_STEPS else 0.5)
-        ax.scatter(width, share, sizes, edgecolors="white", linewidths=0.5, zorder=3, **look)
+        sizes = np.linspace(75, 26, len(width))[::-1] * (1 if len(width) <= _FEW_STEPS else 0.5)
+        ax.scatter(width, share, sizes, alpha=0.8, linewidths=0, zorder=3, **look)
         legend.append((Line2D([], [], linestyle="", **look), name))
     first = next(iter(found.values()))
     legend += _target(ax, first)
@@ -100,7 +110,9 @@ def coverage_sharpness(
 def _scored(forecasts: Forecasts, by: By, **options: Any) -> dict[str, xr.Dataset]:
     given = named(forecasts)
     if not all(map(is_numbers, given.values())):
-        relation = None if options.get("threshold") is None else "><"[bool(options["below"])]
+        relation = relation_of(as_forecast(next(iter(given.values()))))
+        if options.get("threshold") is not None:
+            relation = relation or "><"[bool(options["below"])]
         given = {"": with_relation(compare(given, by, **options), relation)}
     return lines(given, "step")
 

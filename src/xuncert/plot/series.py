@@ -45,8 +45,13 @@ def diagrams(
     wanted = {name: as_forecast(each) for name, each in given.items() if not is_numbers(each)}
     found = blocks.run(blocks.together(*map(plan, wanted.values())))
     for (name, ds), numbers in zip(wanted.items(), found, strict=True):
-        given[name] = with_relation(numbers, ds.get("probability", ds).attrs.get("relation"))
+        given[name] = with_relation(numbers, relation_of(ds))
     return lines(given, *along)
+
+
+def relation_of(ds: xr.Dataset) -> str | None:
+    """`>` or `<`, if this is a probability forecast that says on which side its event is."""
+    return ds["probability"].attrs.get("relation") if "probability" in ds else None
 
 
 def with_relation(numbers: xr.Dataset, relation: str | None) -> xr.Dataset:

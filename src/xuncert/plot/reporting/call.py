@@ -18,7 +18,7 @@ from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.runs import page_of_runs
 from xuncert.plot.reporting.verdict import Verdict, verdict_on
 from xuncert.plot.selection import few_steps, needed
-from xuncert.plot.series import Forecasts, named
+from xuncert.plot.series import Forecasts, named, relation_of
 from xuncert.products import exceedance
 from xuncert.products.labels import subject_of
 from xuncert.verification.comparison import comparison_plan
@@ -135,8 +135,7 @@ def _findings(
         )
         for k, shared in enumerate(sets)
     )
-    last = next(iter(sets[-1].values()))
-    below = last.get("probability", last).attrs.get("relation") == "<"
+    below = relation_of(next(iter(sets[-1].values()))) == "<"
     return [
         each
         for pooled, by_step, diagrams in blocks.run(blocks.together(*plans))

@@ -18,7 +18,10 @@ _STEPS = 3
 _HISTORY = {
     "residual_sd": "How much past errors varied, after calibration, on held-out cases.",
     "residual_rmse": "The size of past errors, after calibration, on held-out cases.",
-    "local_bias": "The lasting bias that the calibration found in the raw forecast.",
+    "local_bias": (
+        "The bias that the fit ties to each place. It is one term of the correction: others "
+        "follow the forecast's value and spread."
+    ),
 }
 
 
