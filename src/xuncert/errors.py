@@ -43,3 +43,7 @@ class OutputError(XuncertError, ValueError):
 
 class RunError(XuncertError, RuntimeError):
     """A model run, a worker or a cluster failed."""
+
+
+class XuncertWarning(UserWarning):
+    """Something about the input that qualifies a result. Commands print these as notes."""

@@ -120,3 +120,11 @@ def test_a_failed_pass_is_raised_inside_the_plans_and_all_clean_up():
     with pytest.raises(ValueError, match="the cause"):
         blocks.run(blocks.together(plan("first"), plan("knows"), plan("last")))
     assert sorted(cleaned) == ["first", "knows", "last"]
+
+
+@pytest.mark.parametrize("by", [[], ["step"]])
+def test_a_summary_may_be_an_array(by):
+    summary = blocks.Summary(np.sort, lambda a, b: np.sort(np.concatenate([a, b])))
+    found = blocks.summarise(summary, DS.observed.chunk(x=3, step=2), by=by).values
+    first = DS.observed.isel(dict.fromkeys(by, 0))
+    np.testing.assert_array_equal(found.flat[0], np.sort(first, axis=None))

@@ -41,7 +41,8 @@ def summarise(
         size=1,
         dtype=object,
     )
-    return reduce_cases(reduction, *inputs, by=by, core=core, given=given).isel(field=0)
+    column = reduce_cases(reduction, *inputs, by=by, core=core, given=given)
+    return xr.DataArray(column.data.reshape(column.shape[:-1]), column.coords, tuple(by))
 
 
 def _summarise(chunk: Callable[..., Any], n_inputs: int, *arrays: Array) -> Array:

@@ -87,6 +87,12 @@ def exactly(level: float) -> Fraction:
     return simple if abs(simple - level) < TOLERANCE / 10 else Fraction(str(level))
 
 
+def level_name(level: float) -> str:
+    """`q05`, `q29`, `q2.5`: the level in per cent, with the decimals that it needs."""
+    per_cent = f"{round(float(level) * 100, 5):.8g}"
+    return f"q{per_cent:0>2}"
+
+
 def listed(levels: Iterable[float]) -> str:
     return "[" + ", ".join(f"{level:.7g}" for level in levels) + "]"
 

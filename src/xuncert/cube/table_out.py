@@ -8,8 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.dims import ORDER
-from xuncert.cube.intake.tokens import level_token
-from xuncert.cube.levels import find_level, levels_of
+from xuncert.cube.levels import find_level, level_name, levels_of
 from xuncert.cube.table_layout import ROW, Column, columns_of
 from xuncert.cube.times import label_text
 from xuncert.stats.jit import Array
@@ -104,7 +103,7 @@ def _layers(
     for index in np.ndindex(*(array.sizes[dim] for dim in across)):
         where = dict(zip(across, index, strict=True))
         words = [
-            (level_token if dim == "quantile" else label_text)(array[dim].values[i])
+            (level_name if dim == "quantile" else label_text)(array[dim].values[i])
             for dim, i in where.items()
         ]
         yield "_".join([stem, *words]), where

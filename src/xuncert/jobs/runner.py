@@ -2,8 +2,12 @@
 
 import contextlib
 import importlib
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from xuncert.errors import XuncertWarning
 from xuncert.io.read import input_files
 from xuncert.jobs import cluster
 from xuncert.jobs.outcome import Outcome
@@ -20,9 +24,9 @@ def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) ->
         if job.writes_one_file and not out.is_dir() and out.suffix
         else held(out, inputs, progress, job.module, job.settings())
     )
-    with place as work, cluster.running_on(job.cluster):
+    with _warnings_as_notes() as notes, place as work, cluster.running_on(job.cluster):
         outcome: Outcome = module.run(job, work)
-    outcome.notes += work.notes
+    outcome.notes += [*notes, *work.notes]
     outcome.files = work.files
     return outcome
 
@@ -32,3 +36,20 @@ def describe_job(job: Job, out: Path) -> Outcome:
     outcome: Outcome = importlib.import_module(f"xuncert.jobs.{job.module}").describe(job)
     outcome.facts |= {"Runs on": cluster.describe(job.cluster), "Writes to": str(out)}
     return outcome
+
+
+@contextlib.contextmanager
+def _warnings_as_notes() -> Iterator[dict[str, None]]:
+    """Collect the package's own warnings, each once. Any other is shown as usual."""
+    notes: dict[str, None] = {}
+    with warnings.catch_warnings(action="always", category=XuncertWarning):
+        usual = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *place: Any) -> None:
+            if category is XuncertWarning:
+                notes[str(message)] = None
+            else:
+                usual(message, category, *place)
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield notes

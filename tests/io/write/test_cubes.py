@@ -149,3 +149,12 @@ def test_names_that_no_file_can_hold_are_kept_as_long_names(tmp_path, save, name
     again = loaded(*save(xr.Dataset({key: ("n", [1.0]) for key in odd}), tmp_path / name))
     assert {array.long_name for array in again.values()} == {*odd}
     assert list(tmp_path.iterdir()) == [tmp_path / name]
+
+
+@pytest.mark.parametrize("name", ["out.nc", "out.zarr"])
+def test_longitudes_that_the_file_rolls_come_back_as_they_were(name, tmp_path):
+    longitudes = ("x", np.r_[0:10, 355:360].astype(float), {"units": "degrees_east"})
+    ds = normal_forecast().assign_coords(x=longitudes, y=np.arange(12.0))
+    (path,) = (ds.uncert.to_netcdf if name.endswith("nc") else ds.uncert.to_zarr)(tmp_path / name)
+    assert xr.open_dataset(path).x.values.tolist() == list(range(-5, 10))
+    xr.testing.assert_equal(xuncert.open_forecast(path).drop_vars("spatial_ref"), ds)

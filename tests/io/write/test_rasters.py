@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xuncert import OutputError
+from xuncert.cube.levels import level_name
 from xuncert.io.write import cog, layer_notes, to_geotiff, write_layers
-from xuncert.io.write.labels import level_name
 from xuncert.io.write.ramps import ramp_for
 
 UTM = "EPSG:32633"

@@ -15,7 +15,7 @@ from xuncert.cube.intake.tokens import split_level
 from xuncert.cube.levels import DECILES, TOLERANCE, checked_levels, same_levels
 from xuncert.cube.limits import check_level_count
 from xuncert.cube.times import kind_of, labels_text
-from xuncert.errors import InputError, LevelError
+from xuncert.errors import InputError, LevelError, XuncertWarning
 from xuncert.stats.jit import Array
 
 KNOWN_DIMS = (*ORDER, "member")
@@ -129,6 +129,8 @@ def _ascending(ds: xr.Dataset, levels: Array) -> xr.Dataset:
     ascending = checked_levels(levels[inner] if len(inner) else levels)
     if len(inner) < len(order):
         warnings.warn(
-            "The levels 0 and 1 are left out: they are extremes, not quantiles.", stacklevel=2
+            "The levels 0 and 1 are left out: they are extremes, not quantiles.",
+            XuncertWarning,
+            stacklevel=2,
         )
     return taken(ds, "quantile", inner).assign_coords(quantile=ascending)

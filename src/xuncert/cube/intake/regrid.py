@@ -10,7 +10,7 @@ from xuncert.cube.align import extent_text, taken
 from xuncert.cube.crs import crs_of, parsed_crs, transformed
 from xuncert.cube.grid import MapAxis, is_geographic, map_axis
 from xuncert.cube.matching import nearest_centres
-from xuncert.errors import GridMismatchError, OptionError
+from xuncert.errors import GridMismatchError, OptionError, XuncertWarning
 from xuncert.stats.jit import Array
 
 STATIONS_OFF_GRID = "stations_off_grid"
@@ -23,6 +23,7 @@ def stations_in_cells(stations: xr.DataArray, like: xr.DataArray) -> xr.DataArra
     if off_grid := int((~inside).sum()):
         warnings.warn(
             f"{off_grid} of {len(inside)} stations lie off the forecast's grid, and are left out.",
+            XuncertWarning,
             stacklevel=2,
         )
     cells, slot_of_station = np.unique(

@@ -82,10 +82,5 @@ def split_steps(names: Sequence[Hashable]) -> dict[Hashable, tuple[str, int]]:
     return split
 
 
-def level_token(level: float) -> str:
-    """The `q10` of 0.1, and the `q2.5` of 0.025."""
-    return f"q{round(100 * level, 6):02.8g}"
-
-
 def _without(text: str, match: re.Match[str]) -> str:
     return (text[: match.start()] + text[match.end() :]).strip("_")

@@ -17,6 +17,7 @@ from xuncert.cube.intake.tokens import split_level
 from xuncert.cube.intake.variables import fields_of
 from xuncert.cube.model import understood, with_axes
 from xuncert.errors import InputError
+from xuncert.io.given_axes import with_given_axes
 from xuncert.io.read.faults import naming
 from xuncert.io.read.file_names import labels_in, variables_in
 from xuncert.io.read.formats import BAND, Part, opened_parts
@@ -41,7 +42,7 @@ def open_grids(
         (part.name, chunked(part._replace(ds=ds), names[0], len(names) * layers, chunks))
         for part, ds, names in zip(parts, datasets, mains, strict=True)
     ]
-    result = combined(lazy)
+    result = with_given_axes(combined(lazy))
     if FILE in result.dims and len(hints.levels or ()) == len(parts) and not observations:
         hints = _with_levels_by_value(parts, [names[0] for names in mains], hints)
     close = partial(_close, [part.ds for part in raw])

@@ -15,6 +15,7 @@ import xarray as xr
 from xuncert.calibration.stored import is_calibration
 from xuncert.cube.grid import map_axis
 from xuncert.errors import OutputError
+from xuncert.io.given_axes import note_of_axis
 from xuncert.io.write.place import Place, grid_mappings, place_of, raster_of
 from xuncert.io.write.slabs import streamed
 from xuncert.io.write.targets import Labelled
@@ -173,6 +174,7 @@ def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
             continue
         dtype = old.dtype if old.dtype.kind == "f" else np.float64
         ds = ds.isel({dim: order}).assign_coords({dim: (dim, centres.astype(dtype), old.attrs)})
+        ds = ds.assign_coords(note_of_axis(dim, old.values, order))
         if edges := old.attrs.get("bounds"):
             turns = xr.Variable(dim, (centres - old.values[order]).round().astype(dtype))
             ds[edges] = (ds.variables[edges] + turns).transpose(dim, ...)

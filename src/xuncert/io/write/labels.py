@@ -8,13 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.levels import level_name
+
 _RELATIONS = {">": "gt", "<": "lt"}
-
-
-def level_name(level: float) -> str:
-    """`q05`, `q29`, `q2.5`: the level in per cent, with the decimals that it needs."""
-    per_cent = f"{round(float(level) * 100, 5):.8g}"
-    return f"q{per_cent:0>2}"
 
 
 def file_safe(text: object) -> str:

@@ -12,7 +12,7 @@ from dask.delayed import delayed
 
 from xuncert.blocks import Plan, is_lazy, on_threads, run, thread_count
 from xuncert.blocks.pieces import Array
-from xuncert.errors import LimitError, OutputError
+from xuncert.errors import LimitError, OutputError, XuncertWarning
 from xuncert.io.write import qgis
 from xuncert.io.write.cf import as_dataset
 from xuncert.io.write.cog import MAX_BANDS, Band, Cog, write_cog
@@ -48,7 +48,7 @@ def to_geotiff(obj: Labelled, path: StrPath) -> list[Path]:
     folder, name = (Path(path).parent, Path(path).name) if one_file else (Path(path), None)
     paths = run(_rasters(ds, place, grid, folder, name))
     if place.crs is None:
-        warnings.warn(_NO_CRS, stacklevel=3)
+        warnings.warn(_NO_CRS, XuncertWarning, stacklevel=3)
     return paths
 
 

@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.crs import parsed_crs
+from xuncert.cube.levels import level_name
 from xuncert.errors import OutputError
 from xuncert.io.write.cf import as_dataset
-from xuncert.io.write.labels import level_name
 from xuncert.io.write.place import grid_mappings, place_of
 from xuncert.io.write.targets import Labelled, StrPath, staged
 
