@@ -99,11 +99,13 @@ def main() -> None:
     parser.add_argument("estimators", nargs="*", default=["gam", "linear", "forest"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--repeats", type=int, help="Of the inner folds; by default 10.")
+    parser.add_argument("--data", default="", help="Only the data set whose name starts so.")
     arguments = parser.parse_args()
     folder = Path(os.environ["XUNCERT_TEST_DATA"], "points")
     print("| data | split | estimator | coverage | CV+ coverage | pinball / CV+ | quantiles |")
     print("| --- " * 7 + "|")
-    for title, (file, options) in CASES.items():
+    for title in (title for title in CASES if title.startswith(arguments.data)):
+        file, options = CASES[title]
         for kind in ("kfold", "spatial"):
             for name in arguments.estimators:
                 seeds = [

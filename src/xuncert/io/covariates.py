@@ -63,14 +63,15 @@ def monte_carlo(
         target = only_layer(open_covariates(target), None)
     if _are_paths(covariates) and not _are_columns(covariates, points):
         covariates = open_covariates(covariates)
-    if _are_paths(scenario := options.get("scenario")):
+    scenario: Any = options.get("scenario")
+    if _are_paths(scenario):
         options["scenario"] = opened(scenario) if _is_path(scenario) else open_covariates(scenario)
     return montecarlo.monte_carlo(estimator, points, covariates, target, **options)
 
 
 def opened(path: str | os.PathLike[str], crs: Any = None) -> pd.DataFrame | xr.Dataset:
     """A table or rasters, whichever the path holds."""
-    return read_table(path) if is_table(Path(path)) else open_covariates(path, crs)
+    return read_table(Path(path)) if is_table(Path(path)) else open_covariates(path, crs)
 
 
 def only_layer(rasters: xr.Dataset, name: str | None) -> xr.DataArray:

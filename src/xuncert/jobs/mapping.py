@@ -65,8 +65,8 @@ def _study(job: MapJob) -> Study:
     stated = (each.hints.crs for each in job.covariates if each.hints.crs)
     raster_crs = job.raster_crs or next(stated, None)
     points: Any
-    if is_table(source.path[0]):
-        points = read_table(source.path, decimal=source.hints.decimal)
+    if len(source.path) == 1 and is_table(source.path[0]):
+        points = read_table(source.path[0], decimal=source.hints.decimal)
         if job.target is None:
             raise OptionError(f"Name the column to map with --target: {list(points.columns[:40])}")
     else:

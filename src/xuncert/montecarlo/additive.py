@@ -82,7 +82,7 @@ class Basis:
     def _groups(self, j: int) -> list[int]:
         layer, curve = self._layers[j], self._curves[j]
         if layer.categorical:
-            return [j + 1] * np.size(layer.classes)
+            return [j + 1] * len(layer.classes)
         return [_STRAIGHT] + ([] if curve is None else [j + 1] * curve.mixing.shape[1])
 
 

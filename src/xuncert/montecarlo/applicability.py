@@ -67,8 +67,7 @@ class Area:
     def unseen(self, features: Array) -> Array:
         found = np.zeros(len(features), bool)
         for layer, values in zip(self.space.layers, features.T, strict=True):
-            if layer.classes is not None:
-                found |= layer.unseen(values)
+            found |= layer.unseen(values)
         return found
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
+from dask.base import persist
+from dask.delayed import delayed
 
 from xuncert.errors import LimitError
 from xuncert.montecarlo.noise import POSITION, moved_features
@@ -104,7 +105,7 @@ class Bench:
             left -= len(wave)
             with self.workers.watching(0 if recipe.by_coefficients else left / len(wave), recipe):
                 fitted = self._fitted(recipe, wave, batch)
-                reports = dask.delayed(_reports)(fitted, recipe.by_coefficients).compute()
+                reports = delayed(_reports)(fitted, recipe.by_coefficients).compute()
                 for (_, split), report in zip(wave, reports, strict=True):
                     if tally is not None:
                         residuals = self.cases.target[split.test] - report.predictions
@@ -121,8 +122,8 @@ class Bench:
         runs = [(*run, features) for run, features in zip(wave, moved, strict=True)]
         shared = held(recipe), held(self.cases)
         batches = (held(runs[start : start + batch]) for start in range(0, len(runs), batch))
-        tasks = (dask.delayed(_fit_runs)(*shared, own) for own in batches)
-        return tuple(dask.persist(*tasks, scheduler=self.workers.scheduler))
+        tasks = (delayed(_fit_runs)(*shared, own) for own in batches)
+        return tuple(persist(*tasks, scheduler=self.workers.scheduler))
 
 
 def _fit_runs(

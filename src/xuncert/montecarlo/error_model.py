@@ -154,7 +154,7 @@ class _Trial:
                 for blend, model in zip(_WEIGHTS, models, strict=True):
                     misses = observed - model.expected(places)[1]
                     losses[weight, blend][own] = (misses * (levels - (misses < 0))).mean(axis=1)
-        return max(losses, key=lambda key: merit(losses[0, 0] - losses[key], self.folds, 1.0))
+        return max(losses, key=lambda key: merit(losses[0, 0] - losses[key], self.folds, 1.5))
 
     def models(
         self, fold: int | None, weight: float, blends: Sequence[float], levels: Array

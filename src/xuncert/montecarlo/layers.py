@@ -1,7 +1,7 @@
 """Each covariate as numbers or as classes, and the columns that a model gets from it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ class Layer:
     Attributes:
         source: "raster" or "column", with a word on a column that lost to a raster.
         labels: Of a layer of text, every label that it holds.
-        classes: Of a layer of classes, the values found at the samples, ascending.
+        classes: Of a layer of classes, the values found at the samples, ascending. Also the
+            one value of a numeric layer that is the same at every sample.
         remark: For the summary.
     """
 
@@ -30,7 +31,7 @@ class Layer:
     source: str
     categorical: bool = False
     labels: pd.Index | None = None
-    classes: Array | None = None
+    classes: Array = field(default_factory=lambda: np.empty(0))
     remark: str = ""
 
     def numbers(self, array: xr.DataArray) -> xr.DataArray:
@@ -62,12 +63,12 @@ class Layer:
 
     @property
     def treatment(self) -> str:
-        kind = f"{np.size(self.classes)} classes" if self.categorical else "numeric"
+        kind = f"{len(self.classes)} classes" if self.categorical else "numeric"
         return f"{self.name}: {self.source}, {kind}" + (f" ({self.remark})" if self.remark else "")
 
     def unseen(self, values: Array) -> Array:
         """Where no sample has the value: another class, or any other than the only one sampled."""
-        if self.classes is None:
+        if not len(self.classes):
             return np.zeros(len(values), bool)
         return self.ranks(values) < 0
 
@@ -77,7 +78,7 @@ class Layer:
 
     def indicators(self, values: Array) -> Array:
         """A column per sampled class. An unseen class has none set."""
-        return np.asarray(np.ravel(self.classes)[:, None] == values, np.float64).T
+        return np.asarray(self.classes[:, None] == values, np.float64).T
 
     def own_values(self, values: Array) -> Array:
         """The values as the user gave them: labels for text, and integers for class codes."""
@@ -121,7 +122,7 @@ def indicator_frame(layers: Sequence[Layer], features: Array) -> pd.DataFrame:
     names: list[str] = []
     columns = []
     for layer, values in zip(layers, features.T, strict=True):
-        if layer.categorical and layer.classes is not None:
+        if layer.categorical:
             names += [f"{layer.name}_{label}" for label in layer.own_values(layer.classes)]
             columns.append(layer.indicators(values))
         else:

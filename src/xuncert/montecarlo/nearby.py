@@ -84,9 +84,9 @@ def fit_nearby(
         sums = _from_other_folds(positions, residuals, folds, tested, radius)
         for damping in _DAMPINGS:
             mean = sums[:, 1] / (sums[:, 0] + damping)
-            slope = np.clip(mean @ known / (mean @ mean or 1.0), 1, _STEEPEST)
+            slope = min(max(float(mean @ known / (mean @ mean or 1.0)), 1.0), _STEEPEST)
             savings = known**2 - (known - slope * mean) ** 2
-            merits[radius, damping, slope] = merit(savings, folds[tested], caution=1.5)
+            merits[radius, damping, slope] = merit(savings, folds[tested], caution=2.0)
     radius, damping, slope = best = max(merits, key=merits.__getitem__)
     if merits[best] <= 0:
         return None

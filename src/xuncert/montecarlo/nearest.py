@@ -20,7 +20,7 @@ class Neighbours(NamedTuple):
     """Points to search among.
 
     Attributes:
-        leaves: `(leaf, axis, point)`, relative to `centre`.
+        leaves: `(leaf, axis, point)`, from `centre` in multiples of `unit`, as float32 needs.
         low: `(axis, leaf)`: one corner of each leaf's box.
         high: The opposite corner.
         caps: The most that each axis adds to a squared distance. With a cap, an axis of class
@@ -33,25 +33,26 @@ class Neighbours(NamedTuple):
     high: Array
     caps: Array
     centre: Array
+    unit: float
     members: Array
 
     @classmethod
     def among(cls, points: Array, caps: Array | None = None) -> "Neighbours":
-        limits = np.full(points.shape[1], _FAR) if caps is None else caps.astype(np.float32)
-        centre = points.mean(axis=0)
-        centred = (points - centre).astype(np.float32)
+        centre, unit = points.mean(axis=0), float(np.ptp(points, axis=0).max()) or 1.0
+        limits = np.full(points.shape[1], _FAR) if caps is None else (caps / unit**2).astype("f4")
+        centred = ((points - centre) / unit).astype(np.float32)
         size = 32 * math.ceil(math.sqrt(len(points)) / 32)
         order = np.concatenate(_split(centred, np.arange(len(points)), size, limits))
         members = np.append(order, np.full(-len(order) % size, -1)).reshape(-1, size)
         leaves = centred[np.where(members < 0, order[-1], members)].transpose(0, 2, 1).copy()
         low, high = leaves.min(axis=2).T.copy(), leaves.max(axis=2).T.copy()
-        return cls(leaves, low, high, limits, centre, members)
+        return cls(leaves, low, high, limits, centre, unit, members)
 
     def distance(self, queries: Array) -> Array:
         """From each row of `queries` to the nearest point."""
         out = np.empty(len(queries))
         _search(self.leaves, self.low, self.high, self.caps, self._centred(queries), out)
-        return out
+        return out * self.unit
 
     def sums(self, queries: Array, pairs: Array, radius: float) -> Array:
         """About each query, the sums of the points' two values, by (1 - distance / radius) ** 4."""
@@ -59,11 +60,13 @@ class Neighbours(NamedTuple):
             np.vstack([pairs, [0, 0]]).astype(np.float32)[self.members].transpose(0, 2, 1).copy()
         )
         out = np.empty((len(queries), 2))
-        _gather(self.leaves, self.low, self.high, loads, radius, self._centred(queries), out)
+        _gather(
+            self.leaves, self.low, self.high, loads, radius / self.unit, self._centred(queries), out
+        )
         return out
 
     def _centred(self, queries: Array) -> Array:
-        return np.subtract(queries.T, self.centre[:, None], out=np.empty(queries.shape[::-1], "f4"))
+        return np.ascontiguousarray(((queries - self.centre) / self.unit).T, np.float32)
 
 
 def _split(points: Array, members: Array, size: int, caps: Array) -> list[Array]:

@@ -65,7 +65,8 @@ def sites_of(
     if stated and wanted and stated != wanted:
         x, y = transformed(x, y, stated, wanted)
     sites = xr.Dataset(coords={"x": ("site", x), "y": ("site", y)})
-    return with_crs(sites, "x", (known := wanted or stated) and known.to_wkt())
+    known = wanted or stated
+    return with_crs(sites, "x", known.to_wkt() if known else None)
 
 
 def row_labels(table: pd.DataFrame) -> pd.Index:

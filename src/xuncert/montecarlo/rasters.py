@@ -24,6 +24,11 @@ def as_rasters(given: Rasters) -> xr.Dataset:
 
 
 def layers_in(given: Rasters) -> list[tuple[str, xr.DataArray]]:
+    if not isinstance(given, Mapping | xr.DataArray):
+        raise InputError(
+            f"Expected rasters as xarray objects, but got a {type(given).__name__}. Read files "
+            "with open_covariates(), and do not mix rasters with names of columns."
+        )
     if isinstance(given, xr.Dataset):  # its grid mapping may be among the data variables
         given = given.set_coords([name for name, array in given.items() if not array.ndim])
     named = {given.name or "layer": given} if isinstance(given, xr.DataArray) else given

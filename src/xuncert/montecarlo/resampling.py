@@ -55,6 +55,8 @@ def resampling_for(
     resample: Any, choices: Choices, samples: Samples, probes: Callable[[], Array | None]
 ) -> Resampling:
     """`probes()` gives the positions of some of the places to be predicted."""
+    if isinstance(resample, int):
+        raise OptionError(f"For {resample} folds, pass resample='kfold' and folds={resample}.")
     if resample is not None and not isinstance(resample, str):
         return _from_splitter(resample, choices, samples)
     name = str(resample).lower().replace("-", "")
@@ -113,7 +115,7 @@ def _units(samples: Samples, groups: str | None) -> Array:
     if groups is not None:
         codes = pd.factorize(samples.values_of(groups, "groups=").values)[0]
         alone = codes < 0
-        return np.where(alone, codes.max() + np.cumsum(alone), codes)
+        return np.asarray(np.where(alone, codes.max() + np.cumsum(alone), codes))
     if samples.has_positions:
         return dealing.numbered(np.column_stack([samples.sites["x"], samples.sites["y"]]))
     if all(layer.categorical for layer in samples.layers):

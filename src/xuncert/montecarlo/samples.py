@@ -108,7 +108,7 @@ def from_points(
     sources = {str(n): won if has_column(table, str(n)) else "raster" for n in rasters}
     layers, rasters = _layers(rasters, sources, target, categorical)
     features, rows, columns = sampled_at(rasters, sites)
-    lost = np.isnan(sites["x"].values + sites["y"].values)
+    lost: Array = np.isnan(sites["x"].values + sites["y"].values)
     off = (rows < 0) | (columns < 0)
     if off.all() and not lost.all():
         raise InputError(

@@ -35,7 +35,7 @@ def knots_for(terms: Sequence[Array], layers: Sequence[Layer]) -> list[Array]:
     """The terms are the prediction, the distance, then the layers. Each class is a knot."""
     knots = [knots_at(terms[0], 5), *(knots_at(values, 3) for values in terms[1:])]
     for j, layer in enumerate(layers):
-        if layer.categorical and layer.classes is not None:
+        if layer.categorical:
             knots[2 + j] = layer.classes
     return knots
 

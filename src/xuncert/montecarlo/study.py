@@ -19,7 +19,7 @@ from xuncert.montecarlo.judging import evidence_from
 from xuncert.montecarlo.models import checked_vary, model_for
 from xuncert.montecarlo.noise import checked_noise
 from xuncert.montecarlo.points import sites_of
-from xuncert.montecarlo.rasters import as_rasters
+from xuncert.montecarlo.rasters import as_rasters, layers_in, on_one_grid
 from xuncert.montecarlo.resampling import Choices, Resampling, on_all, resampling_for
 from xuncert.montecarlo.runs import Cases, Recipe
 from xuncert.montecarlo.samples import Samples, from_columns, from_points, from_raster
@@ -89,7 +89,7 @@ def carried_out(study: Study) -> xr.Dataset:
             tally, bench, study.testing, study.transform, study.levels, _nearby_counts(study)
         )
         verdicts = evidence.judge.mapped(bench.surface, study.domain, state, study.resampling.runs)
-        alone = {name: bench.sweep(*parts) for name, *parts in _components(study)}
+        alone = {name: bench.sweep(recipe, splits) for name, recipe, splits in _components(study)}
         maps = result.maps_of(study, state, verdicts, alone)
         return result.assembled(
             study, maps if bench.surface.lazy else maps.compute(), tally, evidence
@@ -145,8 +145,13 @@ def _samples(
 ) -> Samples:
     if covariates is None:
         raise OptionError("covariates= is needed: rasters, or names of the table's columns.")
+    if isinstance(covariates, list | tuple) and any(
+        isinstance(c, xr.DataArray) for c in covariates
+    ):
+        covariates = on_one_grid([layer for each in covariates for layer in layers_in(each)])
     are_rasters = isinstance(covariates, Mapping | xr.DataArray)
-    if isinstance(points, pd.DataFrame) and isinstance(target, str):
+    if isinstance(points, pd.DataFrame) and isinstance(target, str | int):
+        target = str(target)
         if are_rasters:
             return from_points(points, covariates, target, categorical, coordinates, crs)
         sites = sites_of(points, coordinates, crs)

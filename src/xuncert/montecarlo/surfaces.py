@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.delayed import delayed
 
 from xuncert.blocks import is_lazy, pieces, thread_count
 from xuncert.montecarlo.ground import cell_numbers
@@ -53,7 +53,7 @@ class Surface:
     ) -> xr.DataArray:
         """The state after some more runs, given as delayed lists of `Fitted`."""
         earlier = () if state is None else (state,)
-        shared = dask.delayed([held(recipe), list(fitted)])
+        shared = delayed([held(recipe), list(fitted)])
         return self.mapped(_add_runs, 2, shared, *self._numbers, *earlier).rename(column="moment")
 
     def from_coefficients(self, recipe: Recipe, coefficients: Array) -> xr.DataArray:
@@ -66,7 +66,7 @@ class Surface:
 
 def held(value: Any) -> Any:
     """A delayed value that dask neither searches nor hashes."""
-    return dask.delayed(value, name=f"held-{uuid.uuid4().hex}", traverse=False)
+    return delayed(value, name=f"held-{uuid.uuid4().hex}", traverse=False)
 
 
 def _in_dask(array: xr.DataArray) -> xr.DataArray:
