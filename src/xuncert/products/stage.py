@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from xuncert.blocks import is_lazy
 from xuncert.cube.carried import carried_coords
 from xuncert.cube.distribution import TAILS, uses_coordinates
 from xuncert.cube.units import converted, units_of
 from xuncert.products.labels import units_attr
 from xuncert.stats.jit import Array, kernel
-from xuncert.stats.logistic import beta_map
+from xuncert.stats.logistic import IDENTITY, beta_map
 
 
 class Stage(NamedTuple):
@@ -52,6 +53,7 @@ def stage_coords(coefficients: xr.DataArray) -> dict[Hashable, xr.Variable]:
 
 
 def stage_of(forecast: xr.DataArray, below: bool) -> Stage | None:
+    """None if the forecast carries no map that changes anything."""
     stems = {str(name)[:-2] for name in carried_coords(forecast) if name not in TAILS}
     if not stems or not uses_coordinates(forecast):
         return None
@@ -63,6 +65,8 @@ def stage_of(forecast: xr.DataArray, below: bool) -> Stage | None:
         a, b, c = (forecast.coords[f"{stem}_{letter}"].variable for letter in "abc")
         rows += [a, b, c] if below == fitted_below else [b, a, -c]
     coefficients = xr.DataArray(xr.Variable.concat(rows, "coefficient").astype(np.float32))
+    if not is_lazy(coefficients) and (IDENTITY * len(order) == coefficients.values.T).all():
+        return None
     return Stage(np.array([at[stem] for stem in order], forecast.dtype), fitted_below, coefficients)
 
 

@@ -175,7 +175,7 @@ def _runs(keys: Array, weight: Array, events: Array) -> int:
     size, cases, happened, one = 0, 0, 0, np.uint64(1)
     for i in range(len(keys)):
         key = np.uint64(keys[i])
-        cases, happened = cases + 1, happened + np.int64(key & one)
+        cases, happened = cases + 1, happened + int(key & one == one)
         ends = i + 1 == len(keys) or np.uint64(keys[i + 1]) >> one != key >> one
         keys[size], weight[size], events[size] = key >> one, cases, happened
         size, cases, happened = size + ends, cases * (not ends), happened * (not ends)

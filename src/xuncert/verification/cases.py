@@ -141,7 +141,7 @@ def as_curves(
 
 def _gather(keep: bool, probability: Array, event: Array, weights: Array | None = None) -> Parts:
     if weights is not None:
-        check_weights(weights, ~np.isnan(probability + event))
+        check_weights(weights, probability, event)
     return gather(keep, probability, event, weights)
 
 

@@ -86,25 +86,20 @@ def _count_in_bins(
     edges: Array, probability: Array, event: Array, weights: Array, folds: Array
 ) -> Array:
     check_cases(probability, event)
+    check_weights(weights, probability, event)
     state = np.zeros((MOST_FOLDS, 4, len(edges) - 1))
     # In the probabilities' own precision, so that a float32 0.1 lies on the edge 0.1.
-    if _tally(probability, event, weights, folds, edges[1:-1].astype(probability.dtype), state):
-        check_weights(weights, ~np.isnan(probability + event))
+    _tally(probability, event, weights, folds, edges[1:-1].astype(probability.dtype), state)
     return state
 
 
 @lean_kernel
 def _tally(
     probability: Array, event: Array, weights: Array, folds: Array, inner: Array, state: Array
-) -> int:
-    """Add to the state, and return how many cases had data but no usable weight."""
-    skipped = 0
+) -> None:
     for i in range(len(probability)):
         p, weight, fold = probability[i], weights[i], folds[i]
-        if np.isnan(p + event[i]):
-            continue
-        if not 0 < weight < np.inf:
-            skipped += 1
+        if np.isnan(p + event[i]) or weight == 0:
             continue
         k = min(int(p * (len(inner) + 1)), len(inner))  # right at once for even bins
         while k > 0 and p <= inner[k - 1]:
@@ -115,4 +110,3 @@ def _tally(
         state[fold, WEIGHT, k] += weight
         state[fold, EXTRA, k] += weight * p
         state[fold, COUNT, k] += 1
-    return skipped

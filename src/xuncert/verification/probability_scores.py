@@ -66,9 +66,8 @@ def _score_cells(probability: Array, event: Array, weights: Array, out: Array) -
         each.reshape(len(out), -1) for each in np.broadcast_arrays(probability, event, weights)
     )
     check_cases(probability, event)
-    known = ~np.isnan(probability + event)
-    check_weights(weights, known)
-    weights = np.where(known, weights, 0.0)
+    check_weights(weights, probability, event)
+    weights = np.where(np.isnan(probability + event), 0.0, weights)
     order = np.argsort(np.where(weights > 0, probability, 2), axis=1)
     value, weight, events = (
         np.ascontiguousarray(np.take_along_axis(each, order, 1), np.float64)

@@ -70,13 +70,23 @@ def _count_pit(shape: Shape, edges: Array, *rows: Array) -> Array:
     return _state(_pit, len(edges) - 1, rows, shape, edges, ndtri(edges))
 
 
-def _state(count: Callable[..., int], points: int, rows: Sequence[Array], *rules: object) -> Array:
+def _state(count: Callable[..., None], points: int, rows: Sequence[Array], *rules: object) -> Array:
     """Every point is a share of the same cases, which the kernels count at the first."""
     state, q = np.zeros((MOST_FOLDS, 4, points)), tidy(rows[0])
-    if count(q, *rows[1:], *rules, state):
-        check_weights(rows[2], np.isfinite(q[:, 0] + rows[1]))
+    check_weights(rows[2], q[:, 0], rows[1])
+    count(q, *rows[1:], *rules, state)
     state[:, [WEIGHT, COUNT]] = state[:, [WEIGHT, COUNT], :1]
     return state
+
+
+@inline
+def _count_in(state: Array, fold: int, weight: float, value: float) -> bool:
+    """Count a case, unless it has no value or no weight."""
+    counts = bool(np.isfinite(value) and weight > 0)
+    if counts:
+        state[fold, WEIGHT, 0] += weight
+        state[fold, COUNT, 0] += 1
+    return counts
 
 
 @inline
@@ -92,18 +102,11 @@ def _mass_at(q: Array, i: int, shape: Shape, tails: Array, y: float) -> tuple[fl
 def _covered(
     q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
     shape: Shape, levels: Array, ends: Array, state: Array,
-) -> int:  # fmt: skip
-    """Add to the state, and return how many cases had data but no usable weight."""
-    skipped = 0
+) -> None:  # fmt: skip
     for i in range(len(q)):
         y, weight, fold = observed[i], weights[i], folds[i]
-        if np.isnan(q[i, 0]) or not np.isfinite(y):
+        if not _count_in(state, fold, weight, q[i, 0] + y):
             continue
-        if not 0 < weight < np.inf:
-            skipped += 1
-            continue
-        state[fold, WEIGHT, 0] += weight
-        state[fold, COUNT, 0] += 1
         tied = False
         for j in range(len(levels)):
             state[fold, HITS, j] += weight * (y < q[i, j])
@@ -116,25 +119,17 @@ def _covered(
             for j in range(len(levels)):
                 share = (levels[j] - start) / (end - start) if end - start > 1e-9 else 0.5
                 state[fold, HITS, j] += weight * clamp(share, 0.0, 1.0) * (y == q[i, j])
-    return skipped
 
 
 @lean_kernel
 def _pit(
     q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
     shape: Shape, edges: Array, probits: Array, state: Array,
-) -> int:  # fmt: skip
-    """As `_covered`."""
-    skipped = 0
+) -> None:  # fmt: skip
     for i in range(len(q)):
         y, weight, fold = observed[i], weights[i], folds[i]
-        if np.isnan(q[i, 0]) or not np.isfinite(y):
+        if not _count_in(state, fold, weight, q[i, 0] + y):
             continue
-        if not 0 < weight < np.inf:
-            skipped += 1
-            continue
-        state[fold, WEIGHT, 0] += weight
-        state[fold, COUNT, 0] += 1
         tied = (y == shape.lower) | (y == shape.upper)
         for j in range(q.shape[1]):
             tied |= y == q[i, j]
@@ -148,4 +143,3 @@ def _pit(
             for edge in range(1, len(probits) - 1):
                 k += probits[edge] < z
             state[fold, HITS, k] += weight
-    return skipped

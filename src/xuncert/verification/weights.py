@@ -30,5 +30,7 @@ def refuse_bad_weights(count: Array | float) -> None:
         )
 
 
-def check_weights(weights: Array, has_data: Array) -> None:
-    refuse_bad_weights(has_data & ~((weights >= 0) & (weights < np.inf)))
+def check_weights(weights: Array, forecast: Array, outcome: Array) -> None:
+    """`refuse_bad_weights` for a piece of cases, with a value of the forecast for each."""
+    if weights.size and not 0 <= weights.min() <= weights.max() < np.inf:
+        refuse_bad_weights(np.isfinite(forecast + outcome) & ~((weights >= 0) & (weights < np.inf)))
