@@ -210,8 +210,8 @@ def test_processes_give_the_same_result_and_the_same_causes(monkeypatch):
         def predict(self, features):
             return self.model_.predict(features)
 
-    monkeypatch.setattr(workers, "WORTH_PROCESSES", 0)
-    monkeypatch.setattr(workers, "_BUSY", np.inf)
+    monkeypatch.setattr(workers, "WORTH_PROCESSES", -np.inf)
+    monkeypatch.setattr(workers.Workers, "is_moving", False)  # so that it waits for them
     rows = np.arange(120)
     splits = [(rows[20:], rows[:20])] * 3 + [(rows[:110], rows[110:])]
     with dask.config.set(num_workers=2):

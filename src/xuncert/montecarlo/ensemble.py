@@ -111,7 +111,8 @@ class Bench:
                         residuals = self.cases.target[split.test] - report.predictions
                         tally.add(split, residuals, report.sensitivity)
                 yield fitted, reports
-            size = max(_WAVE, 2 * self.workers.count) * batch
+            count = self.workers.count
+            size = batch * (count if self.workers.is_moving else max(_WAVE, 2 * count))
 
     def _fitted(self, recipe: Recipe, wave: list[tuple[int, Split]], batch: int) -> tuple[Any, ...]:
         """A list of `Fitted` per batch of runs, which stays on the worker that made it."""

@@ -16,20 +16,20 @@ def shape_tables(errors: Array, weights: Array, levels: Array) -> tuple[Array, A
     """The row of all the errors; and a row for each column of `(case, knot)` weights."""
     order = np.argsort(errors)
     errors, probits = errors[order], ndtri(np.append(0.5, levels))
-    pooled = _row(errors, np.ones(len(errors)), probits)
+    pooled = _row(errors, np.ones(len(errors)), len(errors), probits)
     rows = [
-        _row(errors[w > 0], w[w > 0], probits) if w.sum() > 2 else pooled for w in weights[order].T
+        _row(errors[w > 0], w[w > 0], len(errors), probits) if w.sum() > 2 else pooled
+        for w in weights[order].T
     ]
     return pooled, np.array(rows)
 
 
-def _row(errors: Array, weights: Array, probits: Array) -> Array:
+def _row(errors: Array, weights: Array, count: int, probits: Array) -> Array:
     """Quantiles at Weibull's positions, at which a new error is covered as often as it should be.
 
     Beyond the extremes they carry on in probit space, along the line from the median.
     """
     shares = weights / weights.sum()
-    count = 1 / (shares @ shares)
     known = ndtri(((np.cumsum(shares) - shares / 2) * count + 0.5) / (count + 1))
     quantiles = np.interp(probits, known, errors)
     for end, beyond in ((0, probits < known[0]), (-1, probits > known[-1])):

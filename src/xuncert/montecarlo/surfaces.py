@@ -22,8 +22,9 @@ from xuncert.montecarlo.noise import noisy_features
 from xuncert.montecarlo.runs import Fitted, Recipe, checked, pieces_of, running
 from xuncert.stats.jit import Array
 
-_CHUNK_CELLS = 65_536
-_RUN_PIECE = 32_768
+_CHUNK_CELLS = 1 << 17
+_RUN_VALUES = 1 << 22
+"""In one call of an estimator: many, since a forest's every call costs a millisecond a tree."""
 _BASIS_PIECE = 8192
 
 
@@ -72,9 +73,9 @@ def held(value: Any) -> Any:
 def _in_dask(array: xr.DataArray) -> xr.DataArray:
     if array.chunks is not None:
         return array
-    cells = min(_CHUNK_CELLS, max(4096, array.size // thread_count() + 1))
-    rows = max(1, cells // (array.size // max(len(array), 1) or 1))
-    chunks = (rows, *array.shape[1:])
+    threads = min(thread_count(), array.size // 4096 + 1)
+    parts = threads * math.ceil(array.size / _CHUNK_CELLS / threads)
+    chunks = (max(1, math.ceil(len(array) / (parts or 1))), *array.shape[1:])
     return array.copy(deep=False, data=da.from_array(array.values, chunks, name=False))
 
 
@@ -102,7 +103,8 @@ def _map_block(
 def _add_runs(shared: tuple[Recipe, list[list[Fitted]]], features: Array, *arrays: Array) -> None:
     recipe, batches = shared
     by_row, by_column, *earlier, out = arrays
-    for piece in pieces_of(len(features), _RUN_PIECE):
+    width = recipe.model.encode(features[:1]).size
+    for piece in pieces_of(len(features), _RUN_VALUES // width):
         part, cells = features[piece], by_row[piece] + by_column[piece]
         mean, squares = earlier[0][piece].T.copy() if earlier else np.zeros((2, len(part)))
         design = None if recipe.perturbs_map else recipe.model.encode(part)

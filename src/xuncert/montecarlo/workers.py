@@ -9,6 +9,7 @@ import functools
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from dask.base import get_scheduler
@@ -17,19 +18,19 @@ from threadpoolctl import ThreadpoolController
 
 from xuncert.blocks import thread_count
 
-WORTH_PROCESSES = 10.0
-"""Seconds of work that repay starting processes."""
-_BUSY = 0.9
+WORTH_PROCESSES = 4.0
+"""The seconds that idle cores must be about to cost, to repay starting processes."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used with"
 
 
 class Workers(contextlib.ExitStack):
-    """`scheduler` is for dask's calls; None is the current one."""
+    """The cores of one call, from its first run to its last."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.scheduler: Any = None
+        self._pool: Any = None
+        self._arrivals: list[Future[int]] = []
         self._may_move = get_scheduler() is None and thread_count() > 1
         self.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         self.enter_context(guarded_warnings())
@@ -40,25 +41,29 @@ class Workers(contextlib.ExitStack):
         client: Any = getattr(get_scheduler(), "__self__", None)
         return sum(client.nthreads().values()) if hasattr(client, "nthreads") else thread_count()
 
+    @property
+    def is_moving(self) -> bool:
+        """Whether processes are starting. Work goes on meanwhile."""
+        return not all(arrival.done() for arrival in self._arrivals)
+
+    @property
+    def scheduler(self) -> Any:
+        """The processes, once the estimator has reached them; else None, for dask's current one."""
+        failed = self.is_moving or any(arrival.exception() for arrival in self._arrivals)
+        return None if failed else self._pool
+
     @contextlib.contextmanager
     def watching(self, remaining: float, cargo: Any) -> Iterator[None]:
         """Time some work, of which `remaining` times as much is to come, and perhaps move."""
         wall, cpu = time.perf_counter(), time.process_time()
         yield
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        idle = cpu < _BUSY * wall * thread_count()
-        if self._may_move and idle and wall * remaining > WORTH_PROCESSES:
-            self._may_move = False
-            self._move(cargo)
-
-    def _move(self, cargo: Any) -> None:
-        """Unless the estimator cannot get there. loky needs no `__main__` guard in a script."""
-        pool = ProcessPoolExecutor(thread_count(), env=_ONE_THREAD)
-        self.callback(pool.shutdown, kill_workers=True)
-        if not any(
-            sent.exception() for sent in [pool.submit(id, cargo) for _ in range(self.count)]
-        ):
-            self.scheduler = pool
+        lost = (wall - cpu / thread_count()) * remaining
+        if self._may_move and remaining and lost > WORTH_PROCESSES:
+            # Unlike multiprocessing, loky needs no `__main__` guard in the user's script.
+            self._may_move, self._pool = False, ProcessPoolExecutor(self.count, env=_ONE_THREAD)
+            self.callback(self._pool.shutdown, kill_workers=True)
+            self._arrivals = [self._pool.submit(id, cargo) for _ in range(self.count)]
 
 
 @contextlib.contextmanager
