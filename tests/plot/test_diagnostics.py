@@ -192,6 +192,7 @@ def test_it_draws_on_given_axes_and_long_names_neither_vanish_nor_overlap(models
     [
         (lambda ds: plot.by_step(ds, "brier"), xuncert.OptionError, "need threshold="),
         (lambda ds: plot.roc(ds), xuncert.InputError, "events"),
+        (lambda ds: plot.pit(ds.uncert.fit("scale")), xuncert.InputError, "is a calibration"),
         (lambda ds: plot.pit({}), xuncert.InputError, "nothing to draw"),
         (lambda ds: plot.pit(ds.uncert.scores()), xuncert.InputError, "result of pit"),
         (lambda ds: plot.fan(ds), xuncert.OptionError, "Name the place"),

@@ -95,8 +95,9 @@ def test_side_by_side_takes_the_latest_init_that_was_observed(hindcast):
         (np.arange(0.0, 360, 10), (-60, 20), 355),
         (np.r_[0:41:5, 340:360:5].astype(float), (-15, 20), 65),
         (np.arange(150.0, 221, 5), (-160, -10), 75),
+        (np.arange(100.0, 401, 10), (20, -10), 310),
     ],
-    ids=["global", "across Greenwich", "across the date line"],
+    ids=["global", "across Greenwich", "across the date line", "across both"],
 )
 def test_a_cell_is_drawn_where_it_lies_on_the_globe(x, at, span):
     array = spot(x, np.arange(40.0, -41, -10), at)

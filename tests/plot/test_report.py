@@ -67,6 +67,10 @@ def test_it_says_when_calibration_did_not_help(raw):
     honest = normal_forecast(inits=5, steps=1)
     page = Page(xuncert.report({"raw": honest, "calibrated": raw}))
     assert page.headline.startswith("Calibration did not help: it raised the overall error")
+    page = Page(
+        xuncert.report({"raw": honest.uncert.events(11), "calibrated": raw.uncert.events(11)})
+    )
+    assert page.headline.startswith("Calibration did not help on the whole: it raised the Brier")
 
 
 def test_in_sample_scores_are_never_quoted(raw):
@@ -101,6 +105,13 @@ def test_a_probability_forecast_and_sites_without_a_place(raw):
     assert page.headline.startswith("A value under 9 mm occurred in")
     table = pd.DataFrame({"v_q10": 1.0, "v_q90": 3.0, "v_actual": np.tile([0.0, 2, 2, 2], 10)})
     assert Page(xuncert.report(table)).headline.startswith("The 80% intervals held 75%")
+
+
+@pytest.mark.parametrize("name", ["verify", "calibrate"])
+def test_a_saved_probability_keeps_the_side_of_its_event(raw, name):
+    raw.uncert.events(9, below=True).to_netcdf("chances.nc")
+    command(name, "chances.nc", "-o", "out")
+    assert "A value under 9 mm occurred" in Page("out/report.html").text
 
 
 def test_an_input_is_not_overwritten(raw):

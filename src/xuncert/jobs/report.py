@@ -85,7 +85,8 @@ def _of_calibration(calibration: xr.Dataset, maps: xr.Dataset | None) -> "Page":
             calibration, calibration.attrs["n_inits"] > 1
         ),
     }
-    return Page("Calibration report", verdict, findings, sections)
+    subject = maps["forecast"].attrs.get("long_name") if maps and "forecast" in maps else None
+    return Page(f"Calibration of {subject or 'a forecast'}", verdict, findings, sections)
 
 
 def _stored_findings(calibration: xr.Dataset) -> list["Findings"]:
@@ -118,7 +119,7 @@ def _pooled(by_step: xr.Dataset, reliability: xr.Dataset) -> xr.Dataset:
 def _of_comparison(
     job: VerifyJob, models: Mapping[str, xr.Dataset], tables: list[Sequence[xr.Dataset]]
 ) -> "Page":
-    from xuncert.plot.reporting import Findings, Page, diagrams_plan, folds_for, verdict_on
+    from xuncert.plot.reporting import Page, diagrams_plan, folds_for, split, verdict_on
 
     has_quantiles = any("forecast" in ds for ds in models.values())
     sets = []
@@ -131,11 +132,8 @@ def _of_comparison(
         )
     folds = folds_for(sets[0])
     diagrams = blocks.run(blocks.together(*(diagrams_plan(s, folds, job.confidence) for s in sets)))
-    findings = [
-        each
-        for scores, more in zip(tables, diagrams, strict=True)
-        for each in Findings(*scores, *more).per_threshold(job.below)
-    ]
+    found = zip(sets, tables, diagrams, strict=True)
+    findings = [each for shared, scores, more in found for each in split(shared, *scores, *more)]
     return Page("Verification report", verdict_on([each.pooled for each in findings]), findings)
 
 

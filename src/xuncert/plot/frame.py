@@ -35,7 +35,8 @@ class Frame:
         self._degrees = self._crs is not None and self._crs.is_geographic
         west, east, south, north = _extent(geometry)
         crosses = self._degrees and east > 180 and east - west < 359
-        self._meridian = 0 if not crosses else 180 if west >= 0 else round((west + east) / 2)
+        centre = 180 if west >= 0 and east <= 360 else round((west + east) / 2)
+        self._meridian = centre if crosses else 0
         west, east = west - self._meridian, east - self._meridian
         aspect = 1.0
         if self._degrees:

@@ -89,7 +89,13 @@ def event_of(lines: Mapping[str, xr.Dataset]) -> str:
 def step_label(step: xr.DataArray) -> str:
     what = "hours" if step.dtype.kind == "m" else units_of(step)
     what = what or str(step.attrs.get("long_name", ""))
-    return "step" if what in ("", "step") else f"step: {what}" if "(" in what else f"step ({what})"
+    return (
+        "step"
+        if what in ("", "step", "forecast step")
+        else f"step: {what}"
+        if "(" in what
+        else f"step ({what})"
+    )
 
 
 def threshold_text(threshold: xr.DataArray) -> str:

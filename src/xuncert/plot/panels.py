@@ -88,7 +88,7 @@ def _paint(ax: Any, frame: Frame, shown: xr.DataArray, scale: Scale) -> None:
     colours = {"cmap": scale.colours.cmap, "norm": scale.colours.norm}
     if frame.geometry.are_sites:
         size = float(np.clip(3000 * ax.bbox.width / ax.figure.dpi / len(x), 1.5, 36))
-        edge = {"edgecolors": "0.25", "linewidths": 0.3 * (size > 12), "rasterized": size < 3}
+        edge = {"edgecolors": "0.25", "linewidths": 0.3 * (size > 12), "rasterized": len(x) > 300}
         ax.scatter(x, y, size, values, transform=frame.transform(ax), **edge, **colours)
     elif frame.is_own(ax):
         ax.pcolorfast(x, y, values, **colours)

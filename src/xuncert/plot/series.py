@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert import blocks
+from xuncert.calibration.stored import is_calibration
 from xuncert.cube.model import as_forecast
 from xuncert.errors import InputError, LimitError
 from xuncert.plot.labels import caption, flagged
@@ -23,6 +24,11 @@ def named(forecasts: Forecasts) -> dict[str, Any]:
         if not forecasts:
             raise InputError("There is nothing to draw. Pass forecasts, as in {'raw': ds}.")
         return {str(name): forecast for name, forecast in forecasts.items()}
+    if is_calibration(forecasts):
+        raise InputError(
+            "This is a calibration, not a forecast. Pass history.uncert.calibrate("
+            "keep_original=True), or map its bias with plot.local_bias()."
+        )
     for name in ("forecast", "probability") if isinstance(forecasts, xr.Dataset) else ():
         if f"{name}_raw" in forecasts:
             calibrated = forecasts.drop_vars(f"{name}_raw")

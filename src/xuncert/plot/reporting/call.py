@@ -13,12 +13,12 @@ from xuncert.cube.model import as_forecast
 from xuncert.io.write.targets import refuse_inputs
 from xuncert.plot.labels import with_units
 from xuncert.plot.reporting import pictures
-from xuncert.plot.reporting.findings import Findings, diagrams_plan, folds_for
+from xuncert.plot.reporting.findings import Findings, diagrams_plan, folds_for, split
 from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.runs import page_of_runs
 from xuncert.plot.reporting.verdict import Verdict, verdict_on
 from xuncert.plot.selection import few_steps, needed
-from xuncert.plot.series import Forecasts, named, relation_of
+from xuncert.plot.series import Forecasts, named
 from xuncert.products import exceedance
 from xuncert.products.labels import subject_of
 from xuncert.verification.comparison import comparison_plan
@@ -135,12 +135,8 @@ def _findings(
         )
         for k, shared in enumerate(sets)
     )
-    below = relation_of(next(iter(sets[-1].values()))) == "<"
-    return [
-        each
-        for pooled, by_step, diagrams in blocks.run(blocks.together(*plans))
-        for each in Findings(pooled, by_step, *diagrams).per_threshold(below)
-    ]
+    found = zip(sets, blocks.run(blocks.together(*plans)), strict=True)
+    return [each for shared, (*scores, more) in found for each in split(shared, *scores, *more)]
 
 
 def _description(ds: xr.Dataset) -> str:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xuncert import blocks
 from xuncert.cube.dims import observed_of
-from xuncert.plot.series import with_relation
+from xuncert.plot.series import relation_of, with_relation
 from xuncert.verification.diagrams import lazy_pit, lazy_reliability
 from xuncert.verification.jackknife import Folds, folds_of
 
@@ -39,6 +39,11 @@ class Findings(NamedTuple):
             pooled, *rest = (ds and ds.isel(threshold=k, missing_dims="ignore") for ds in parts)
             found.append(Findings(cast(xr.Dataset, pooled), *rest))
         return found
+
+
+def split(shared: Mapping[str, xr.Dataset], *numbers: xr.Dataset) -> list[Findings]:
+    """The findings on these forecasts, for each of their thresholds."""
+    return Findings(*numbers).per_threshold(relation_of(next(iter(shared.values()))) == "<")
 
 
 def folds_for(shared: Mapping[str, xr.Dataset]) -> Folds:

@@ -15,14 +15,6 @@ from xuncert.plot.selection import few_steps
 from xuncert.plot.series import MOST_LINES
 
 _STEPS = 3
-_HISTORY = {
-    "residual_sd": "How much past errors varied, after calibration, on held-out cases.",
-    "residual_rmse": "The size of past errors, after calibration, on held-out cases.",
-    "local_bias": (
-        "The bias that the fit ties to each place. It is one term of the correction: others "
-        "follow the forecast's value and spread."
-    ),
-}
 
 
 class Picture(NamedTuple):
@@ -78,9 +70,11 @@ def of_forecast(ds: xr.Dataset) -> Iterator[Picture]:
 
 def of_history(calibration: xr.Dataset, several_inits: bool) -> Iterator[Picture]:
     """With one init, the SD leaves out the error that neighbours share, so the RMSE is shown."""
-    for name in ("residual_sd" if several_inits else "residual_rmse", "local_bias"):
-        if _is_map(calibration, name):
-            yield Picture(partial(maps.field, _shown(calibration[[name]]), name), _HISTORY[name])
+    name = "residual_sd" if several_inits else "residual_rmse"
+    what = "How much past errors varied" if several_inits else "The size of past errors"
+    if _is_map(calibration, name):
+        draw = partial(maps.field, _shown(calibration[[name]]), name)
+        yield Picture(draw, f"{what}, after calibration, on held-out cases.")
 
 
 def of_runs(result: xr.Dataset) -> Iterator[Picture]:

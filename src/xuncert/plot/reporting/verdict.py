@@ -24,7 +24,7 @@ _BASES = {
         "This is from held-out dates: each was calibrated by a fit that did not see it."
     ),
     HELD_OUT_IN_SPACE: (
-        "This is from held-out blocks on the map, all of one date. A hold-out in space is no "
+        "This is from held-out blocks on the map, all of one init. A hold-out in space is no "
         "evidence about another date, whose errors will differ."
     ),
     TRANSFERRED: "This is from cases that the calibration was not fitted on.",
@@ -42,6 +42,8 @@ def verdict_on(scores: Sequence[xr.Dataset]) -> Verdict:
     lead, *others = (
         _of_intervals(each) if "coverage" in each else _of_event(each) for each in scores
     )
+    if "brier" in scores[0] and lead.tone == "poor":  # that it did not help comes first
+        lead = Verdict(lead.sentences[0], [lead.headline], "poor")
     sentences = [" ".join(lead.sentences), *(" ".join([v.headline, *v.sentences]) for v in others)]
     sentences.append(_BASES.get(weakest(scores[0]["evaluation"].values), ""))
     return lead._replace(sentences=list(filter(None, sentences)))
