@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from xuncert.stats.jit import Array, inline
 
-_FIRST, _LAST, _PER_UNIT, _TERMS = -38.0, 8.5, 64, 8
+_FIRST, _LAST, _PER_UNIT, _TERMS = -37.0, 8.5, 64, 8
 _Z = np.arange(_FIRST * _PER_UNIT, _LAST * _PER_UNIT + 1) / _PER_UNIT
 _NEAR = _Z >= -_LAST
 
