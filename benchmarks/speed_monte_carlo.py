@@ -1,8 +1,7 @@
 """`monte_carlo` against the loop that people write by hand: 200 runs, from 500 samples.
 
 The loop gives only the mean and the SD over runs. The call gives those, the error map, nine
-quantiles and the area of applicability. "SD maps" is the call on lazy covariates, computing just
-what the loop does.
+quantiles and the area of applicability.
 """
 
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import RepeatedKFold
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 
 import xuncert
@@ -36,21 +35,19 @@ def comparisons(cells: int) -> Iterator[Comparison]:
     splines = pipeline(SplineTransformer(n_knots=8, extrapolation="linear"), Ridge())
     forest = RandomForestRegressor(n_estimators=10, min_samples_leaf=3, random_state=0)
 
-    def ours(estimator, covariates=rasters):
+    def ours(estimator):
         options = {"target": "clay", "resample": SPLITS, "categorical": "soil"}
-        return xuncert.monte_carlo(estimator, points, covariates, **options)
-
-    def sd_maps(estimator):
-        return ours(estimator, rasters.chunk(y=64))[["prediction_mean", "prediction_sd"]].compute()
+        return xuncert.monte_carlo(estimator, points, rasters, **options)
 
     for name, peer in (("linear", linear), ("gam", splines)):
-        calls = {"all maps": partial(ours, name), "SD maps": partial(sd_maps, name)}
         loop = Peer(partial(plain_loop, peer, points, rasters), 20)
-        yield Comparison(f'`monte_carlo("{name}")`', calls, {"plain loop": loop})
+        yield Comparison(
+            f'`monte_carlo("{name}")`', {"numpy": partial(ours, name)}, {"plain loop": loop}
+        )
     for name, own in (("spline pipeline", splines), ("forest", forest)):
         loop = Peer(partial(plain_loop, own, points, rasters), 1.7)
         yield Comparison(
-            f"`monte_carlo`, own {name}", {"all maps": partial(ours, own)}, {"plain loop": loop}
+            f"`monte_carlo`, own {name}", {"numpy": partial(ours, own)}, {"plain loop": loop}
         )
 
 
@@ -78,7 +75,10 @@ def landscape(cells: int) -> tuple[pd.DataFrame, xr.Dataset]:
 
 def plain_loop(estimator, points: pd.DataFrame, rasters: xr.Dataset):
     cells = rasters.to_dataframe().reset_index(drop=True)
-    features, total, squares = points[cells.columns], np.zeros(len(cells)), np.zeros(len(cells))
+    features = points[cells.columns]
+    if not isinstance(estimator, Pipeline):  # the same model as ours, on classes encoded once
+        cells, features = (pd.get_dummies(t, columns=["soil"]) for t in (cells, features))
+    total, squares = np.zeros(len(cells)), np.zeros(len(cells))
     for train, _ in SPLITS.split(points):
         predicted = (
             clone(estimator).fit(features.iloc[train], points.clay.iloc[train]).predict(cells)

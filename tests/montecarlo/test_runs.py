@@ -211,6 +211,7 @@ def test_processes_give_the_same_result_and_the_same_causes(monkeypatch):
             return self.model_.predict(features)
 
     monkeypatch.setattr(workers, "WORTH_PROCESSES", -np.inf)
+    monkeypatch.setattr(workers, "MOST_IDLE", -np.inf)
     monkeypatch.setattr(workers.Workers, "is_moving", False)  # so that it waits for them
     rows = np.arange(120)
     splits = [(rows[20:], rows[:20])] * 3 + [(rows[:110], rows[110:])]

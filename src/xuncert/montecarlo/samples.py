@@ -109,7 +109,7 @@ def from_points(
     layers, rasters = _layers(rasters, sources, target, categorical)
     features, rows, columns = sampled_at(rasters, sites)
     lost: Array = np.isnan(sites["x"].values + sites["y"].values)
-    off = (rows < 0) | (columns < 0)
+    off = np.minimum(rows, columns) < 0
     if off.all() and not lost.all():
         raise InputError(
             f"No point lies on the rasters: the points span {_extent(sites)}, and the rasters "
@@ -137,7 +137,7 @@ def from_raster(target: xr.DataArray, covariates: Rasters, categorical: Sequence
     observed = as_numbers(both[_TARGET], name).values
     rows, columns = np.nonzero(np.isfinite(observed))
     features = values_at(rasters.compute(), rows, columns)
-    kept, left_out = _kept({"with a missing covariate": ~np.isfinite(features).all(axis=1)})
+    kept, left_out = _kept(_gaps(features))
     rows, columns, features = rows[kept], columns[kept], features[kept]
     sites = ground.placed(rasters, rasters["x"].values[columns], rasters["y"].values[rows])
     return Samples(
@@ -178,10 +178,7 @@ def _complete(
 ) -> Samples:
     measured = as_numbers(column(table, target, "target="), target)
     observed, attrs = measured.values, measured.attrs
-    gaps = {
-        "without a target value": ~np.isfinite(observed),
-        "with a missing covariate": ~np.isfinite(features).all(axis=1),
-    }
+    gaps = {"without a target value": ~np.isfinite(observed), **_gaps(features)}
     kept, left_out = _kept({**faults, **gaps})
     sites = sites.assign_coords(site=row_labels(table).to_numpy()).isel(site=kept)
     features = features[kept]
@@ -189,6 +186,10 @@ def _complete(
         target, attrs, observed[kept], _sampled(layers, features), features, sites, kept,
         cells[kept], table, rasters, left_out,
     )  # fmt: skip
+
+
+def _gaps(features: Array) -> dict[str, Array]:
+    return {"with a missing covariate": np.asarray(~np.isfinite(features).all(axis=1))}
 
 
 def _kept(faults: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:

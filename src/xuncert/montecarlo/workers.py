@@ -20,6 +20,8 @@ from xuncert.blocks import thread_count
 
 WORTH_PROCESSES = 4.0
 """The seconds that idle cores must be about to cost, to repay starting processes."""
+MOST_IDLE = 0.3
+"""Sending data to processes has its own cost, so this share of idle cores is put up with."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used with"
 
@@ -58,8 +60,9 @@ class Workers(contextlib.ExitStack):
         wall, cpu = time.perf_counter(), time.process_time()
         yield
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        lost = (wall - cpu / thread_count()) * remaining
-        if self._may_move and remaining and lost > WORTH_PROCESSES:
+        idle = 1 - cpu / wall / thread_count()
+        lost = idle * wall * remaining
+        if self._may_move and remaining and idle > MOST_IDLE and lost > WORTH_PROCESSES:
             # Unlike multiprocessing, loky needs no `__main__` guard in the user's script.
             self._may_move, self._pool = False, ProcessPoolExecutor(self.count, env=_ONE_THREAD)
             self.callback(self._pool.shutdown, kill_workers=True)
