@@ -5,6 +5,8 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.stats import gamma, norm
 
+import xuncert  # noqa: F401
+
 DECILES = np.arange(1, 10) / 10
 FAULTS = ("bias", "patchy", "narrow", "wide", "spread", "skew", "drift", "season", "noisy", "rain")
 
@@ -40,7 +42,7 @@ def faulty(fault=None, inits=20, steps=3, ny=20, nx=25, reach=0.0, levels=DECILE
         "patchy": _field(rng, (ny, nx), 0),
         "drift": np.linspace(-1.5, 1.5, inits)[:, None, None, None],
         "season": 1.5
-        * np.cos(2 * np.pi * dates.dayofyear.values / 365)[:, None, None, None]
+        * np.cos(2 * np.pi * dates.day_of_year.values / 365)[:, None, None, None]
         * pattern,
         "noisy": _field(rng, shape, 0),
     }
@@ -76,6 +78,14 @@ def faulty(fault=None, inits=20, steps=3, ny=20, nx=25, reach=0.0, levels=DECILE
 def pinball(forecast, observed):
     error, level = observed - forecast, forecast["quantile"]
     return float(np.maximum(level * error, (level - 1) * error).mean())
+
+
+def later_losses(ds, inits, **options):
+    """The raw, calibrated and oracle loss on the inits after the first `inits`."""
+    history, later = ds.isel(init=slice(inits)), ds.isel(init=slice(inits, None))
+    result = later[["forecast"]].uncert.calibrate(history[["forecast", "observed"]], **options)
+    forecasts = later["forecast"], result["forecast"], later["oracle"]
+    return [pinball(forecast, later["observed"]) for forecast in forecasts]
 
 
 def _field(rng, shape, reach):

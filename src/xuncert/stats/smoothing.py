@@ -29,7 +29,7 @@ class Neighbourhoods:
         """For `(..., places)` values, the neighbours' sum under a tent of height 1."""
         if self._cells is None:
             return np.zeros_like(values)
-        planes = np.require(values, requirements="CW").reshape(-1, values.shape[-1])
+        planes = np.require(values, requirements=["C", "W"]).reshape(-1, values.shape[-1])
         out = np.empty_like(planes)
         _neighbour_sums(planes, self._cells, *self._shape, radius, out)
         return out.reshape(values.shape)

@@ -11,7 +11,7 @@ from xuncert.blocks import is_lazy, map_cases
 from xuncert.calibration.centre import Centre, centre_of
 from xuncert.calibration.predictors import needed
 from xuncert.calibration.regression.clock import saved_clock
-from xuncert.calibration.regression.places import Raster, over_neighbourhoods, raster_of
+from xuncert.calibration.regression.places import Raster, over_neighbourhoods, raster_of, read_apart
 from xuncert.calibration.regression.saved import SITE_CELLS
 from xuncert.calibration.regression.terms import CASE_HALO, NEARBY, case_terms, nearby_terms
 from xuncert.cube.align import align_to
@@ -115,13 +115,10 @@ def _tables(calibration: xr.Dataset, dtype: np.dtype[np.floating]) -> _Tables:
 
 def _nearby(forecast: xr.DataArray, fields: xr.Dataset, centre: Centre) -> xr.Variable:
     """The neighbourhood terms, along `field`."""
-    if is_lazy(forecast):  # sharing the chunks would hold each until all its neighbours are read
-        from dask.graph_manipulation import clone
-
-        forecast = forecast.copy(data=clone(forecast.data, seed=0))
+    as_pairs = partial(map_cases, dtype=forecast.dtype, out_core={"field": 2})
+    measured = read_apart(as_pairs(partial(_median_and_spread, centre), forecast))
     mean = xr.DataArray(fields["local_mean_median"].variable)
-    fill = partial(_anomaly_and_spread, centre)
-    stack = map_cases(fill, forecast, mean, dtype=forecast.dtype, out_core={"field": 2})
+    stack = as_pairs(_less_mean, measured, mean, core=["field"])
     if "site" not in forecast.dims:
         raster = raster_of(forecast.to_dataset())
     elif SITE_CELLS[0] in fields:
@@ -131,9 +128,12 @@ def _nearby(forecast: xr.DataArray, fields: xr.Dataset, centre: Centre) -> xr.Va
     return over_neighbourhoods(nearby_terms, stack, raster, CASE_HALO, len(NEARBY))
 
 
-def _anomaly_and_spread(centre: Centre, q: Array, mean: Array, out: Array) -> None:
-    median, out[:, 1] = centre.measure(tidy(q))
-    out[:, 0] = median - mean
+def _median_and_spread(centre: Centre, q: Array, out: Array) -> None:
+    out[:] = centre.measure(tidy(q)).T
+
+
+def _less_mean(pairs: Array, mean: Array, out: Array) -> None:
+    out[:, 0], out[:, 1] = pairs[:, 0] - mean, pairs[:, 1]
 
 
 def _calibrate(
@@ -159,7 +159,7 @@ def _calibrate(
         }
         for prefix in ("value_", "local_mean_")
     )
-    nearby = given["nearby"].T if "nearby" in given else []
+    nearby = list(given["nearby"].T) if "nearby" in given else []
     shift, size = -given["local_bias"].astype(q.dtype), given["local_error"].astype(q.dtype)
     for hand in hands:
         shift -= given[f"local_{hand}"] * given[hand]

@@ -1,7 +1,7 @@
 """A sample of the patch's cases, each with terms made without its own fold."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from xuncert.calibration.regression.sums import Norms, norms_of, sums_of
 from xuncert.calibration.regression.terms import (
     BIAS,
     DISTANCE,
-    MEAN,
     SIZE,
     Local,
     Term,
@@ -21,7 +20,7 @@ from xuncert.calibration.regression.terms import (
     nearby_terms,
 )
 from xuncert.cube.folds import contiguous_folds, spatial_folds
-from xuncert.errors import OptionError, TooFewCasesError
+from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
 
 _FOLDS, _SPATIAL_FOLDS = 8, 5
@@ -35,7 +34,7 @@ class Cases(NamedTuple):
     Attributes:
         forecast, observed, median, spread: In the data's units.
         step, fold, block: Which cluster of cases each belongs to.
-        shift_terms, size_terms: The columns of the two regressions.
+        shift_terms, size_terms: The columns of the two regressions, the constant first.
     """
 
     forecast: Array
@@ -76,32 +75,34 @@ class _Fold(NamedTuple):
 
 
 def design_of(history: History, patch: Patch) -> Design:
-    known = history.known.values.reshape(patch.observed.shape[:2])
+    known = history.known.values.reshape(len(patch.observed), -1)
     builder = _Builder(history, patch, known)
     folds = list(_folds(history, patch, known))
-    parts = [builder.cases(k, fold) for k, fold in enumerate(folds)]
-    rows = map(np.concatenate, zip(*(part[:-2] for part in parts), strict=True))
-    columns = (
-        {term: np.concatenate([each[term] for each in terms]) for term in terms[0]}
-        for terms in zip(*(part[-2:] for part in parts), strict=True)
-    )
+    cases = _joined([builder.cases(k, fold) for k, fold in enumerate(folds)])
     overall = builder.local(known)[0].overall()
-    shape = known.shape[1], len(folds), BLOCKS
-    return Design(
-        Cases(*rows, *columns), builder.norms, builder.clock, overall, shape, history.observed_inits
-    )  # type: ignore[call-arg]
+    shape = history.source.sizes["step"], len(folds), BLOCKS
+    return Design(cases, builder.norms, builder.clock, overall, shape, history.observed_inits)
+
+
+def _joined(parts: list[Cases]) -> Cases:
+    def join(values: Any) -> Any:
+        if isinstance(values[0], dict):
+            return {term: np.concatenate([each[term] for each in values]) for term in values[0]}
+        return np.concatenate(values)
+
+    return Cases(*map(join, zip(*parts, strict=True)))
 
 
 def _folds(history: History, patch: Patch, known: Array) -> Iterator[_Fold]:
     places = patch.places
     if history.observed_inits > 1:
-        everywhere = np.ones(len(places.index), bool)
+        everywhere = np.ones(len(places.flat), bool)
         for fold in contiguous_folds(history.known, _FOLDS):
             yield _Fold(fold.held_out, everywhere, fold.usable.values)
         return
     try:
-        labels = spatial_folds(places.located, _SPATIAL_FOLDS).values.ravel()[places.index]
-    except OptionError:
+        labels = spatial_folds(places.located, _SPATIAL_FOLDS).values.ravel()[places.flat]
+    except TooFewCasesError:
         raise TooFewCasesError(
             f"With one init, regression needs observations in {_SPATIAL_FOLDS} places or more, to "
             'hold out in turn. Use method="damped".'
@@ -133,7 +134,7 @@ class _Builder:
         observed = self.patch.observed
         observed = observed if places is None else np.where(places, observed, np.nan)
         weights, mean = slope_weights(self.readings, usable)
-        sums = sums_of(observed, list(self.covariates.values()), usable, weights, self.norms)
+        sums = sums_of(observed, [*self.covariates.values()], usable, weights, *self.norms[1:3])
         return Local(sums, self.norms.names, self.clock.hands), self.readings - mean
 
     def cases(self, number: int, fold: _Fold) -> Cases:
@@ -150,8 +151,9 @@ class _Builder:
         arrays = self.patch.forecast, self.patch.observed, self.covariates["median"], self.spread
         block = self.patch.places.block
         block = block[place] if len(np.unique(block)) > 3 else within[0] % BLOCKS
-        clusters = step, np.full(len(init), number), block
-        return Cases(*(each[at] for each in arrays), *clusters, shift, size)  # type: ignore[call-arg]
+        forecast, observed, median, spread = (each[at] for each in arrays)
+        numbers = np.full(len(init), number)
+        return Cases(forecast, observed, median, spread, step, numbers, block, shift, size)
 
     def _field_terms(
         self, local: Local, readings: Array, at: tuple[Array, ...]
@@ -169,7 +171,6 @@ class _Builder:
                 )
             columns = size if field == SIZE else shift
             columns[term] = columns.get(term, 0) + column
-        assert next(iter(shift)) == next(iter(size)) == MEAN
         return shift, size
 
     def _case_terms(
@@ -187,6 +188,6 @@ class _Builder:
             {name: each[within] for name, each in zip(norms.names, values, strict=True)},
             {name: each[within[1:]] for name, each in zip(norms.names, levels, strict=True)},
             spread[within],
-            nearby_terms(fields, self.near)[:, *within],
+            [each[within] for each in nearby_terms(fields, self.near)],
         )
         return ((term, get()) for term, get in terms.items())

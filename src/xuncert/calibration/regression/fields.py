@@ -13,7 +13,7 @@ from xuncert.calibration.history import History
 from xuncert.calibration.predictors import predictors_of
 from xuncert.calibration.regression.clock import HANDS, slope_weights
 from xuncert.calibration.regression.design import Design
-from xuncert.calibration.regression.places import Raster, over_neighbourhoods
+from xuncert.calibration.regression.places import Raster, over_neighbourhoods, read_apart
 from xuncert.calibration.regression.stages import Model
 from xuncert.calibration.regression.sums import Norms, sum_count, sums_of
 from xuncert.calibration.regression.terms import BIAS, HALO, OWN, SIZE, Local, step_pools
@@ -21,7 +21,7 @@ from xuncert.cube.dims import space_dims
 from xuncert.stats.jit import Array
 from xuncert.stats.smoothing import Neighbourhoods
 
-_INITS_AT_ONCE, _VALUES_AT_ONCE = 32, 1 << 21
+_INITS_AT_ONCE = 32
 
 
 class _Recipe(NamedTuple):
@@ -44,8 +44,12 @@ class _Recipe(NamedTuple):
         return [BIAS, SIZE, *self.hands, *(f"mean_{name}" for name in self.norms.names)]
 
     def at(self, steps: slice) -> "_Recipe":
-        tables = ({k: v[..., steps] for k, v in table.items()} for table in self[2:5])
-        return _Recipe(self.norms.at(steps), self.hands, *tables, self.hand_means[:, steps])  # type: ignore[call-arg]
+        overall, shift, size = (
+            {name: values[..., steps] for name, values in table.items()}
+            for table in (self.overall, self.shift, self.size)
+        )
+        means = self.hand_means[:, steps]
+        return _Recipe(self.norms.at(steps), self.hands, overall, shift, size, means)
 
 
 def local_fields(
@@ -92,61 +96,59 @@ def _inputs(history: History, predictors: Sequence[str]) -> list[Any]:
     ds, forecast = history.source, history.source["forecast"]
     observed = ds["observed"] if history.places is None else history.observed
     median = map_cases(fill_medians(centre_of(ds)), forecast, dtype=forecast.dtype)
-    arrays = observed, median, *(predictors_of(ds)[name] for name in predictors)
+    extra = (predictors_of(ds)[name] for name in predictors)
+    arrays = tuple(map(read_apart, (observed, median, *extra)))
     sizes = {dim: ds.sizes.get(dim, 1) for dim in ("init", "step", *space_dims(forecast))}
-    lazy = is_lazy(*arrays)
-    return [
-        (a.chunk() if lazy and not is_lazy(a) else a).variable.set_dims(sizes).data for a in arrays
-    ]
+    if is_lazy(*arrays):
+        arrays = tuple(array if is_lazy(array) else array.chunk() for array in arrays)
+    return [array.variable.set_dims(sizes).data for array in arrays]
 
 
 def _summed(arrays: list[Any], known: Array, weights: Array, norms: Norms) -> Any:
-    """`(*map, sum x step)`. Dask sums a batch of inits at a time, on tiles that keep it small."""
+    """`(*map, sum, step)`. Dask sums a batch of inits at a time."""
     if isinstance(arrays[0], np.ndarray):
-        return _sum_block(norms, known, weights, *arrays)[0]
+        return _sum_block(norms.names, known, weights, norms.centre, norms.scale, *arrays)[0]
     import dask.array as da
 
-    inits, steps = known.shape
-    batch = min(inits, _INITS_AT_ONCE)
-    space = _tiles(arrays[1].chunks[2:], _VALUES_AT_ONCE // (batch * steps))
-    axes = "yx"[: len(space)]
-    tables = (
-        da.from_array(known, (batch, -1)),
-        "is",
-        da.from_array(weights, (-1, batch, -1)),
-        "his",
-    )
-    tiled = [each for a in arrays for each in (a.rechunk((batch, -1, *space)), "is" + axes)]
-    width = sum_count(len(norms.names), len(weights)) * steps
-    meta = np.empty((0,) * (len(space) + 2), arrays[1].dtype)
+    chunks = (min(len(known), max(_INITS_AT_ONCE, *arrays[1].chunks[0])), *arrays[1].chunks[1:])
+    axes = "yx"[: len(chunks) - 2]
+    tables = {"is": [known], "his": [weights], "cs": [norms.centre, norms.scale]}
+    cuts = {"i": chunks[0], "s": chunks[1]}
+    arguments: list[Any] = []
+    for dims, values in tables.items():
+        for table in values:
+            arguments += [da.from_array(table, tuple(cuts.get(dim, -1) for dim in dims)), dims]
+    for array in arrays:
+        arguments += [array.rechunk(chunks), "is" + axes]
     sums = da.blockwise(
-        partial(_sum_block, norms), f"i{axes}f", *tables, *tiled, new_axes={"f": width},
-        adjust_chunks={"i": 1}, concatenate=True, meta=meta, token="local-sums",
+        partial(_sum_block, norms.names), f"i{axes}fs", *arguments, concatenate=True,
+        new_axes={"f": sum_count(len(norms.names), len(weights))}, adjust_chunks={"i": 1},
+        meta=np.empty((0,) * (len(axes) + 3), arrays[1].dtype), token="local-sums",
     )  # fmt: skip
-    return sums.sum(0, split_every=2) if inits > batch else sums[0]
+    return sums.sum(0, split_every=2) if sums.shape[0] > 1 else sums[0]
 
 
-def _tiles(chunks: tuple[tuple[int, ...], ...], cells: int) -> list[tuple[int, ...]]:
-    """The map's chunks, cut to about so many cells but not much narrower than a halo."""
-    side = max(int(cells ** (1 / len(chunks))), 6 * HALO)
-    return [
-        tuple(len(part) for n in sizes for part in np.array_split(range(n), -(-n // side)))
-        for sizes in chunks
-    ]
-
-
-def _sum_block(norms: Norms, known: Array, weights: Array, *arrays: Array) -> Array:
+def _sum_block(
+    names: tuple[str, ...],
+    known: Array,
+    weights: Array,
+    centre: Array,
+    scale: Array,
+    *arrays: Array,
+) -> Array:
     inits, steps, *space = arrays[0].shape
     observed, *covariates = (each.reshape(inits, steps, -1) for each in arrays)
-    sums = sums_of(observed, covariates, known, weights, norms)
-    return np.moveaxis(sums.reshape(-1, *space), 0, -1)[None]
+    sums = sums_of(observed, covariates, known, weights, centre, scale)
+    return np.moveaxis(sums.reshape(-1, steps, *space), (0, 1), (-2, -1))[None]
 
 
 def _smoothed(sums: Any, ds: xr.Dataset, recipe: _Recipe, raster: Raster | None) -> xr.Variable:
     """`(output, step, *map)`."""
     space = space_dims(ds["forecast"])
     coords = {name: ds[name].variable for name in (*space, "spatial_ref") if name in ds.coords}
-    stack = xr.DataArray(sums, coords, (*space, "field"))
+    if not isinstance(sums, np.ndarray):
+        sums = sums.rechunk({-1: -1})
+    stack = xr.DataArray(sums.reshape(*sums.shape[:-2], -1), coords, (*space, "field"))
     sizes = {"output": len(recipe.outputs), "step": len(recipe.norms.unit)}
     size = sizes["output"] * sizes["step"]
     fields = over_neighbourhoods(partial(_fields, recipe), stack, raster, HALO, size)

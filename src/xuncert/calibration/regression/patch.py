@@ -32,14 +32,14 @@ class Choice(NamedTuple):
     """Which places are in the patch.
 
     Attributes:
-        index: Their flat positions on the map's dims.
+        flat: Their flat positions on the map's dims.
         near: Their neighbourhoods within the patch.
         block: A part of the map for each, 0..BLOCKS - 1.
         raster: Of the whole map, if the patch has neighbourhoods.
         located: The places of the whole map that have observations.
     """
 
-    index: Array
+    flat: Array
     near: Neighbourhoods
     block: Array
     raster: Raster | None
@@ -59,23 +59,32 @@ class Patch(NamedTuple):
 
 
 def patch_of(history: History) -> Plan[Patch]:
-    """Two passes: one over the observations alone, and one over the chunks that hold the patch."""
+    """One pass over the chunks that hold the patch, after one over any observations with gaps."""
     ds, space = history.source, space_dims(history.source["forecast"])
-    seen = np.isfinite(history.observed)
-    located = yield from computed(seen.any([dim for dim in seen.dims if dim not in space]))
+    located = yield from _located(history)
     per_place = history.known.size * (ds.sizes["quantile"] + 1)
     wanted = int(np.clip(MOST_VALUES // per_place, _LEAST_PLACES, _MOST_PLACES))
     places = _choose(located.transpose(*space), raster_of(ds), wanted)
     extra = predictors_of(ds)
     arrays = ds["forecast"], ds["observed"], *extra.values()
     forecast, observed, *fields = yield from together(
-        *(_gathered(array, ds, places.index) for array in arrays)
+        *(_gathered(array, ds, places.flat) for array in arrays)
     )
     forecast = tidy(np.ascontiguousarray(forecast))
     usable = np.isfinite(observed) & np.isfinite(forecast[..., 0])
     usable &= history.known.values.reshape(*observed.shape[:2], 1)
     predictors = dict(zip(extra, fields, strict=True))
     return Patch(places, forecast, np.where(usable, observed, np.nan), predictors)
+
+
+def _located(history: History) -> Plan[xr.DataArray]:
+    """The places that have observations. One complete map of them settles that without a pass."""
+    observed = history.observed
+    others = [dim for dim in observed.dims if dim not in space_dims(observed)]
+    like = observed.isel(dict.fromkeys(others, 0), drop=True)
+    if history.places is None and (history.counts.values[history.known.values] == like.size).any():
+        return like.copy(data=np.ones(like.shape, bool))
+    return (yield from computed((abs(observed) < np.inf).any(others)))
 
 
 def _gathered(array: xr.DataArray, ds: xr.Dataset, index: Array) -> Plan[Array]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from dask.base import optimize
 from scipy.spatial import KDTree
 
-from xuncert.blocks import map_cases
+from xuncert.blocks import is_lazy, map_cases
 from xuncert.cube.grid import is_geographic, map_axis
 from xuncert.cube.windows import map_windows
 from xuncert.stats.jit import Array
@@ -60,6 +61,17 @@ def over_neighbourhoods(
     return maps.variable.unstack(out={"site": sites, "field": size})
 
 
+def read_apart(array: xr.DataArray) -> xr.DataArray:
+    """The same values, from tasks that read their own input.
+
+    A chunk that was shared with another use would be held until all its neighbours are read.
+    """
+    if not is_lazy(array):
+        return array
+    (fused,) = optimize(array.data.map_blocks(np.asarray, meta=array.data._meta))
+    return array.copy(deep=False, data=fused)
+
+
 def _cell_size(points: Array) -> float:
     """About one site to a cell, unless clusters far apart would make the raster huge."""
     distinct = np.unique(points, axis=0)
@@ -77,7 +89,7 @@ def _on_grid(function: PlaneFunction, halo: int, has_neighbours: bool, plane: Ar
     shape = plane.shape[:2]
     filled = ~np.isnan(plane[..., 0])
     kept, inner = [], []
-    for length, used in zip(shape, (filled.any(1), filled.any(0)), strict=True):
+    for length, used in zip(shape, (filled.max(1), filled.max(0)), strict=True):
         start, end = halo * (not used[:halo].any()), halo * (not used[length - halo :].any())
         kept.append(slice(start, length - end))
         inner.append(slice(halo - start, length - halo - start))

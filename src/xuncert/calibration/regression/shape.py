@@ -20,6 +20,8 @@ _MOST_KNOTS = 11
 _DEGREES, _TERMS = 4, 3
 _EFFECTS = np.array([0.1, 0.1, 0.025, 0.0125])
 """The size of a weak effect on location, width, skew and tails."""
+_WIDEST_START = 2.5
+"""The fit starts from the raw forecast, narrowed to an SD of at most this many mean errors."""
 _SCHEDULE = ((0.5, 1.0), (0.3, 0.3), (0.2, 0.1), (0.15, 0.03), (0.15, 0.03))
 """Per iteration: how far the loss's corner is rounded, and how far to lean from Newton's steps
 towards the safe, short ones of reweighted least squares."""
@@ -63,9 +65,12 @@ def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Sh
     columns = np.abs(residuals.observed), *residuals.terms.T
     means = np.column_stack([np.bincount(cases.step, c, len(counts)) / counts for c in columns])
     noise, centres = means[:, 0] + 1e-6, means[:, 1:] * [0, 1, 1]
+    narrowing = np.minimum(1, _WIDEST_START * noise / (means[:, 3] + 1e-30))
+    start = narrowing[cases.step]
+    centres[:, 2] *= narrowing
     inputs = residuals._replace(
-        forecast=np.ascontiguousarray(residuals.forecast[:, knots], np.float64),
-        terms=residuals.terms - centres[cases.step],
+        forecast=np.ascontiguousarray(residuals.forecast[:, knots] * start[:, None]),
+        terms=residuals.terms * np.where([0, 0, 1], start[:, None], 1) - centres[cases.step],
     )
     coefficients, stakes = _minimise(
         design, inputs, noise, levels[knots], basis[knots], centres[:, 2]
@@ -75,7 +80,8 @@ def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Sh
     )
     table[:, :, 0] -= np.einsum("fskj,sk->fsj", table, centres)
     stretch = coefficients[..., -1]
-    table[:, :, 2] -= stretch[..., None] * z
+    table[:, :, 2] = (table[:, :, 2] - stretch[..., None] * z) * narrowing[:, None]
+    stretch = (1 + stretch) * narrowing - 1
     change = np.einsum("ikj,ik->ij", table[cases.fold, cases.step], residuals.terms)
     change += stretch[cases.fold, cases.step, None] * residuals.forecast
     before, after = (
@@ -105,7 +111,7 @@ def _polynomials(z: Array, knots: Array) -> Array:
 def _minimise(
     design: Design, inputs: Residuals, noise: Array, levels: Array, basis: Array, spread: Array
 ) -> tuple[Array, Array]:
-    """Cross-fitted coefficients and their stakes, by ridge fits to ever closer quadratic models of the loss."""
+    """Cross-fitted coefficients and their stakes, from ever closer quadratic models of the loss."""
     cases = design.cases
     clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
     effect = np.append(np.repeat(_EFFECTS, _TERMS), _EFFECTS[1])

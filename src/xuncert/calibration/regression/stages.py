@@ -19,10 +19,10 @@ from xuncert.cube.bounds import Bounds
 from xuncert.stats import ridge
 from xuncert.stats.jit import Array
 
-_EFFECT = 0.15
+_EFFECT = 0.3
 _LEAST_SIZE = 0.2
 """No case's predicted error is below this share of its step's mean."""
-_PROOF, _OVERWHELMING = (2.0, 2.75), (4.0, 7.5)
+_PROOF, _OVERWHELMING = (2.25, 3.25), (4.0, 7.5)
 """In standard errors: from where evidence begins to count, to where it counts in full."""
 _FEW_INITS = 5
 _TO_JOIN = {"drift": 2.5, "": 1.0}
@@ -55,22 +55,22 @@ class _Regression:
     def __init__(self, design: Design, columns: dict[Term, Array], model: int) -> None:
         self.terms = [term for term in columns if term.only in (None, model)]
         self.matrix = np.stack([columns[term] for term in self.terms], axis=1, dtype=np.float64)
+        self._kept = np.array([not term.optional for term in self.terms])
         self.design, cases = design, design.cases
         self._clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
 
     def solve(
         self, target: Array, weights: Array, noise: float, choose: bool
     ) -> tuple[Array, float]:
-        """Cross-fitted coefficients and their evidence. Optional topics need `choose`."""
+        """Cross-fitted coefficients and their evidence. `choose` tries the optional topics."""
         equations = ridge.equations_of(
             self.matrix, target, weights, self._clusters, self.design.shape
         )
         positive = np.array([term.positive for term in self.terms])
         prior = ridge.Prior(np.full(len(positive), _EFFECT), positive, noise)
-        kept = np.array([not term.optional for term in self.terms])
         if choose:
-            kept = self._with_helpful_topics(equations.in_runs(4), prior, kept)
-        found = ridge.cross_fit_some(equations, prior, kept)
+            self._kept = self._with_helpful_topics(equations.in_runs(4), prior, self._kept)
+        found = ridge.cross_fit_some(equations, prior, self._kept)
         return found, ridge.evidence(ridge.gains(equations, found), ridge.stakes(equations, found))
 
     def predict(self, coefficients: Array, held_out: bool) -> Array:
@@ -103,7 +103,7 @@ def learn(design: Design, model: int, levels: Array, bounds: Bounds) -> Model:
     error = (cases.observed - cases.median) / unit
     location = _Regression(design, cases.shift_terms, model)
     coefficients, evidence = _robust_shift(location, error)
-    coefficients *= np.clip(evidence, 0, 1)
+    coefficients *= np.interp(evidence, (0, _PROOF[0]), (0, 1))
     shift = location.predict(coefficients, held_out=True)
     size_terms, least, size = _size(_Regression(design, cases.size_terms, model), error - shift)
     residuals = Residuals(
@@ -148,7 +148,7 @@ def _weights(evidence: float, inits: int) -> tuple[float, float]:
     is averaged with `damped`, unless the proof is overwhelming.
     """
     few = 0.5 ** (inits - 1) if 1 < inits <= _FEW_INITS else 0.0
-    trust = float(np.interp(evidence + 4 * few, _PROOF, (0, 1)))
+    trust = float(np.interp(evidence + 5 * few, _PROOF, (0, 1)))
     hedge = float(np.interp(evidence, _OVERWHELMING, (few * 2 / 3, 0)))
     return trust * (1 - hedge), trust * hedge + (1 - trust) * 2 * few
 
@@ -167,11 +167,13 @@ def _damped(design: Design, levels: Array) -> tuple[Array, Array, Array]:
 
 
 def _robust_shift(regression: _Regression, error: Array) -> tuple[Array, float]:
-    """Reweighted least squares, between the mean and the median, so that outliers count less."""
+    """Newton's steps on a loss between the mean's and the median's, so that outliers count less."""
     left = error - np.median(error)
-    for choose in (False, True):
+    for choose in (False, True, False):
         weights = 1 / np.sqrt(1 + (left / (np.median(np.abs(left)) + 1e-3)) ** 2)
-        coefficients, evidence = regression.solve(error, weights, _noise(left), choose)
+        curvature = (weights**3).sum() / weights.sum()
+        target = error + left * (1 / curvature - 1)
+        coefficients, evidence = regression.solve(target, weights, _noise(left), choose)
         left = error - regression.predict(coefficients, held_out=False)
     return coefficients, evidence
 

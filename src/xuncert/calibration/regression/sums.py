@@ -58,23 +58,30 @@ def sum_count(covariates: int, hands: int) -> int:
 
 
 def sums_of(
-    observed: Array, covariates: Sequence[Array], usable: Array, weights: Array, norms: Norms
+    observed: Array,
+    covariates: Sequence[Array],
+    usable: Array,
+    weights: Array,
+    centre: Array,
+    scale: Array,
 ) -> Array:
     """`(sum, step, place)`, from `(init, step, place)` arrays, in the dtype of the median.
 
     Args:
         observed: NaN where unknown.
-        covariates: In the order of `norms`. A missing predictor counts as its centre.
+        covariates: The median first. A missing predictor counts as its centre.
         usable: The `(init, step)` to count.
         weights: `(hand, init, step)`, see `slope_weights`.
-        norms: Of these steps.
+        centre, scale: As in `Norms`.
     """
     dtype = covariates[0].dtype
-    y, *fields = (np.require(each, dtype, "CW") for each in (observed, *covariates))
+    y, *fields = (np.require(each, dtype, ["C", "W"]) for each in (observed, *covariates))
     out = np.empty((sum_count(len(fields), len(weights)), *y.shape[1:]), dtype)
-    tables = (np.require(a, np.float64, "CW") for a in (usable, weights, norms.centre, norms.scale))
+    counted, weights, centre, scale = (
+        np.array(each, np.float64, order="C") for each in (usable, weights, centre, scale)
+    )
     stacked = np.stack(fields) if len(fields) > 1 else fields[0][None]
-    _sum_over_inits(y, stacked, *tables, out)
+    _sum_over_inits(y, stacked, counted, weights, centre, scale, out)
     return out
 
 
