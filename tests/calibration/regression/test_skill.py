@@ -56,6 +56,19 @@ def test_gross_faults_are_mended(width, bias):
     assert calibrated < 1.06 * oracle
 
 
+def test_one_wild_observation_spoils_little():
+    ds = faulty("bias", inits=16)
+    ds["observed"][2, 0, 3, 3] = 1e6
+    assert recovered(ds, 12) > 0.9
+
+
+def test_cells_with_small_errors_gain_beside_cells_with_large():
+    scale = xr.DataArray(np.random.default_rng(0).lognormal(size=(20, 25)), dims=("y", "x"))
+    ds = faulty("bias", inits=16) * scale
+    ds["observed"][12:] = ds["observed"][12:].where(scale < 0.5)
+    assert recovered(ds, 12) > 0.6
+
+
 def test_each_step_gets_its_own_correction():
     ds = faulty(inits=16, steps=12)
     ds["forecast"] = ds["forecast"] + 2 * (ds["step"] == 5) - 1 * (ds["step"] > 9)

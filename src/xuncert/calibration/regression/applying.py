@@ -13,7 +13,13 @@ from xuncert.calibration.predictors import needed
 from xuncert.calibration.regression.clock import saved_clock
 from xuncert.calibration.regression.places import Raster, over_neighbourhoods, raster_of, read_apart
 from xuncert.calibration.regression.saved import SITE_CELLS
-from xuncert.calibration.regression.terms import CASE_HALO, NEARBY, case_terms, nearby_terms
+from xuncert.calibration.regression.terms import (
+    CASE_HALO,
+    NEARBY,
+    case_terms,
+    nearby_terms,
+    relative_spread,
+)
 from xuncert.cube.align import align_to
 from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
@@ -37,8 +43,8 @@ class _Tables(NamedTuple):
     centre: dict[str, Array]
     factor: dict[str, Array]
     spread: Array
-    by_level: Array
     least: Array
+    by_level: Array
     stretch: Array
     snap: Array
 
@@ -108,8 +114,10 @@ def _tables(calibration: xr.Dataset, dtype: np.dtype[np.floating]) -> _Tables:
         },
         labelled("covariate_factor", "covariate"),
         rows("typical_spread"),
+        rows("least_error"),
         np.stack([rows(name) for name in _BY_LEVEL], axis=1),
-        *map(rows, ("least_error", "stretch", "snap")),
+        rows("stretch"),
+        rows("snap"),
     )
 
 
@@ -169,7 +177,8 @@ def _calibrate(
             for total, weights in ((shift, tables.shift), (size, tables.size)):
                 if term.name in weights:
                     total += weights[term.name][row] * value
-    _reshape(q, median, spread, shift, size, rows, *tables[-4:], *bounds, out)
+    size = np.maximum(size, tables.least[row] * relative_spread(spread, tables.spread[row]))
+    _reshape(q, median, spread, shift, size, rows, *tables[-3:], *bounds, out)
     if not is_tidy(out):
         tidy_in_place(out)
 
@@ -183,7 +192,6 @@ def _reshape(
     size: Array,
     rows: Array,
     by_level: Array,
-    least: Array,
     stretch: Array,
     snap: Array,
     lower: float,
@@ -192,7 +200,7 @@ def _reshape(
 ) -> None:
     for i in range(len(q)):
         row, moved, middle, own = rows[i], shift[i], median[i], spread[i]
-        error, factor = max(size[i], least[row]), stretch[row]
+        error, factor = size[i], stretch[row]
         floor, ceiling = q.dtype.type(lower + snap[row]), q.dtype.type(upper - snap[row])
         for j in range(q.shape[1]):
             change = by_level[row, 0, j] + by_level[row, 1, j] * error + by_level[row, 2, j] * own

@@ -107,7 +107,7 @@ def _tables(
         "covariate_factor": (per_covariate, scale, "factor into the forecast's units", {}),
         "typical_spread": ("step", norms.spread, "mean raw spread, as an SD", units),
         "snap": ("step", _SNAP * norms.unit * on_bound * changed, "pull of a bound", units),
-        "pinball_gain": ("step", models[0].gain, "share of the loss saved out of fold", one),
+        "pinball_gain": ("step", models[0].report.gain, "share of the loss saved out of fold", one),
     }
     return xr.Dataset(
         {
@@ -119,14 +119,15 @@ def _tables(
 
 
 def _choice(model: Model, step: int) -> str:
-    effects = sorted(model.effects, key=lambda topic: -model.effects[topic][step])
+    effects, gains, trust, caution = model.report
+    if not trust:
+        kept = "Damped as for a single init" if caution else "Left as it is"
+        return f"{kept}, since no correction clearly helped out of fold."
     chosen = {term.topic for term in (*model.shift, *model.size) if term.optional}
-    topics = [t for t in effects if model.effects[t][step] > _NOTABLE or t in chosen]
-    topics += sorted(chosen - set(topics))
-    if not model.shape.table[step].any():
-        return "Left as it is, since no correction clearly helped out of fold."
+    chosen |= {topic for topic, effect in effects.items() if effect[step] > _NOTABLE}
+    topics = sorted(chosen, key=lambda t: (-effects[t][step] if t in effects else 0, t))
     done = f"Corrected for {', '.join(topics)}, and refitted" if topics else "Refitted"
-    gain = model.gain[step]
-    if gain < 0.005:
-        return f"{done} the spread, on the evidence of the other steps and folds."
-    return f"{done} the spread: {gain:.0%} less pinball loss out of fold."
+    why = f": {gains[step]:.0%} less pinball loss out of fold."
+    why = why if gains[step] >= 0.005 else ", on the evidence of all steps together."
+    hedge = f" With so few inits, {caution:.0%} of it is damped." if caution >= 0.05 else ""
+    return f"{done} the spread{why}{hedge}"

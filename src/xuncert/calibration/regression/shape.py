@@ -18,7 +18,7 @@ from xuncert.stats.jit import Array, inline, kernel
 
 _MOST_KNOTS = 11
 _DEGREES, _TERMS = 4, 3
-_EFFECTS = np.array([0.1, 0.1, 0.025, 0.0125])
+_EFFECTS = np.array([0.025, 0.05, 0.025, 0.0125])
 """The size of a weak effect on location, width, skew and tails."""
 _WIDEST_START = 2.5
 """The fit starts from the raw forecast, narrowed to an SD of at most this many mean errors."""
@@ -73,7 +73,7 @@ def learn_shape(design: Design, residuals: Residuals, levels: Array) -> tuple[Sh
         terms=residuals.terms * np.where([0, 0, 1], start[:, None], 1) - centres[cases.step],
     )
     coefficients, stakes = _minimise(
-        design, inputs, noise, levels[knots], basis[knots], centres[:, 2]
+        design, inputs, residuals.terms[:, 1], levels[knots], basis[knots], centres[:, 2]
     )
     table = np.einsum(
         "fsdk,jd->fskj", coefficients[..., :-1].reshape(*coefficients.shape[:2], -1, _TERMS), basis
@@ -109,14 +109,14 @@ def _polynomials(z: Array, knots: Array) -> Array:
 
 
 def _minimise(
-    design: Design, inputs: Residuals, noise: Array, levels: Array, basis: Array, spread: Array
+    design: Design, inputs: Residuals, size: Array, levels: Array, basis: Array, spread: Array
 ) -> tuple[Array, Array]:
     """Cross-fitted coefficients and their stakes, from ever closer quadratic models of the loss."""
     cases = design.cases
     clusters = np.ravel_multi_index((cases.step, cases.fold, cases.block), design.shape)
     effect = np.append(np.repeat(_EFFECTS, _TERMS), _EFFECTS[1])
     effect[0] = 0  # out of fold, a fold's shift is the opposite of the others', not a lesson
-    prior = ridge.Prior(effect, np.zeros(len(effect), bool), float(noise.mean()))
+    prior = ridge.Prior(effect, np.zeros(len(effect), bool), float(size.mean()))
     own_spread = inputs.terms[:, 2] + spread[cases.step]
     irregular = inputs.forecast - own_spread[:, None] * ndtri(levels)
     coefficients = np.zeros((1, design.shape[0], len(effect)))
@@ -125,7 +125,7 @@ def _minimise(
         score = np.zeros(gram.shape[:2])
         _quadratic(
             *inputs, irregular, cases.step, clusters, levels, np.ascontiguousarray(basis),
-            coefficients[-1], rounding * noise, caution, gram, score,
+            coefficients[-1], rounding * size, caution, gram, score,
         )  # fmt: skip
         equations = ridge.Equations(
             *(a.reshape(*design.shape, *a.shape[1:]) for a in (gram, score))
@@ -160,7 +160,7 @@ def _quadratic(
     at_level, amount, slope = np.empty(shapes), np.empty(shapes), np.empty(shapes)
     curvature, factors = np.empty((shapes, shapes)), np.empty(size)
     for i in range(len(observed)):
-        per_corner, y, cluster = 1 / rounding[steps[i]], observed[i], clusters[i]
+        per_corner, y, cluster = 1 / rounding[i], observed[i], clusters[i]
         amount[:], slope[:], curvature[:] = 0.0, 0.0, 0.0
         for k in range(size):
             factors[k] = terms[i, k % _TERMS]

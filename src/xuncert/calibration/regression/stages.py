@@ -14,19 +14,36 @@ from xuncert.blocks import run
 from xuncert.calibration import damped
 from xuncert.calibration.regression.design import Design
 from xuncert.calibration.regression.shape import Residuals, Shape, learn_shape, pinball
-from xuncert.calibration.regression.terms import MEAN, Term
+from xuncert.calibration.regression.sums import WILDEST
+from xuncert.calibration.regression.terms import MEAN, Term, relative_spread
 from xuncert.cube.bounds import Bounds
 from xuncert.stats import ridge
 from xuncert.stats.jit import Array
 
-_EFFECT = 0.3
+_EFFECT = 0.25
+"""The size of a weak effect, as a share of the typical residual."""
 _LEAST_SIZE = 0.2
-"""No case's predicted error is below this share of its step's mean."""
+"""The least predicted error, as a share of its step's mean; less where the spread is small."""
 _PROOF, _OVERWHELMING = (2.25, 3.25), (4.0, 7.5)
 """In standard errors: from where evidence begins to count, to where it counts in full."""
 _FEW_INITS = 5
 _TO_JOIN = {"drift": 2.5, "": 1.0}
 """The evidence that an optional topic needs. A drift is carried beyond the history, so more."""
+
+
+class Report(NamedTuple):
+    """What a model does, for telling the user.
+
+    Attributes:
+        effects: Per topic and step, the RMS shift that it makes.
+        gain: Per step, the share of the pinball loss that it saved out of fold.
+        trust, caution: The shares of the regression and of `damped` in it.
+    """
+
+    effects: dict[str, Array]
+    gain: Array
+    trust: float
+    caution: float
 
 
 class Model(NamedTuple):
@@ -35,18 +52,15 @@ class Model(NamedTuple):
     Attributes:
         shift, size: Of the terms that are in use.
         least: The smallest size.
-        effects: Per topic, the RMS shift that it makes.
         held_out: The sample, calibrated out of fold, in the data's units.
-        gain: The share of the pinball loss that this saved.
     """
 
     shift: dict[Term, Array]
     size: dict[Term, Array]
     least: Array
     shape: Shape
-    effects: dict[str, Array]
     held_out: Array
-    gain: Array
+    report: Report
 
 
 class _Regression:
@@ -98,9 +112,9 @@ class _Regression:
 
 
 def learn(design: Design, model: int, levels: Array, bounds: Bounds) -> Model:
-    cases = design.cases
-    unit = design.norms.unit[cases.step]
-    error = (cases.observed - cases.median) / unit
+    """The model `OWN` or `BLIND`."""
+    cases, unit = design.cases, design.norms.unit[design.cases.step]
+    error = np.clip((cases.observed - cases.median) / unit, -WILDEST, WILDEST)
     location = _Regression(design, cases.shift_terms, model)
     coefficients, evidence = _robust_shift(location, error)
     coefficients *= np.interp(evidence, (0, _PROOF[0]), (0, 1))
@@ -121,24 +135,13 @@ def learn(design: Design, model: int, levels: Array, bounds: Bounds) -> Model:
         coefficients[:, 0] += moved
         shape.table[:, 0] += offsets
         shape.stretch[:] += stretch
-        change += (moved[:, None] + offsets)[cases.step] + stretch[
-            cases.step, None
-        ] * residuals.forecast
+        change += (moved[:, None] + offsets)[cases.step]
+        change += stretch[cases.step, None] * residuals.forecast
     held_out = np.sort(cases.forecast + change * unit[:, None]).clip(*bounds)
-    raw, new = (
-        _step_means(design, pinball(each, cases.observed, levels))
-        for each in (cases.forecast, held_out)
-    )
     shift_terms = location.used(coefficients)
-    return Model(
-        shift_terms,
-        {term: values for term, values in size_terms.items() if trust or not term.optional},
-        least,
-        shape,
-        _effects(design, shift_terms),
-        held_out.astype(cases.forecast.dtype),
-        (raw - new) / np.where(raw > 0, raw, 1),
-    )
+    size_terms = {term: values for term, values in size_terms.items() if trust or not term.optional}
+    report = Report(_effects(design, shift_terms), _gain(design, held_out, levels), trust, caution)
+    return Model(shift_terms, size_terms, least, shape, held_out.astype(cases.median.dtype), report)
 
 
 def _weights(evidence: float, inits: int) -> tuple[float, float]:
@@ -168,12 +171,13 @@ def _damped(design: Design, levels: Array) -> tuple[Array, Array, Array]:
 
 def _robust_shift(regression: _Regression, error: Array) -> tuple[Array, float]:
     """Newton's steps on a loss between the mean's and the median's, so that outliers count less."""
-    left = error - np.median(error)
+    left, design = error - np.median(error), regression.design
+    sure = relative_spread(design.cases.spread, design.norms.spread[design.cases.step])
     for choose in (False, True, False):
         weights = 1 / np.sqrt(1 + (left / (np.median(np.abs(left)) + 1e-3)) ** 2)
         curvature = (weights**3).sum() / weights.sum()
         target = error + left * (1 / curvature - 1)
-        coefficients, evidence = regression.solve(target, weights, _noise(left), choose)
+        coefficients, evidence = regression.solve(target, weights / sure**0.5, _noise(left), choose)
         left = error - regression.predict(coefficients, held_out=False)
     return coefficients, evidence
 
@@ -187,10 +191,11 @@ def _size(regression: _Regression, left: Array) -> tuple[dict[Term, Array], Arra
     centres[:, 0] = 0
     regression.matrix -= centres[step]
     size, least = mean[step], _LEAST_SIZE * mean
+    floor = least[step] * relative_spread(design.cases.spread, design.norms.spread[step])
     for choose in (False, True):
-        weights = mean[step] / np.maximum(size, 0.3 * mean[step])
+        weights = mean[step] / np.maximum(size, 1.5 * floor)
         coefficients, _ = regression.solve(np.abs(left) - mean[step], weights, _noise(left), choose)
-        size = np.maximum(mean[step] + regression.predict(coefficients, False), least[step])
+        size = np.maximum(mean[step] + regression.predict(coefficients, False), floor)
     terms = regression.used(coefficients[-1])
     terms[MEAN] = coefficients[-1, :, 0] + mean - (coefficients[-1] * centres).sum(1)
     return terms, least, size
@@ -202,6 +207,14 @@ def _effects(design: Design, terms: dict[Term, Array]) -> dict[str, Array]:
         shift = coefficients[design.cases.step] * design.cases.shift_terms[term]
         shifts[term.topic] = shifts.get(term.topic, 0) + shift
     return {topic: np.sqrt(_step_means(design, shift**2)) for topic, shift in shifts.items()}
+
+
+def _gain(design: Design, calibrated: Array, levels: Array) -> Array:
+    raw, new = (
+        _step_means(design, pinball(each, design.cases.observed, levels))
+        for each in (design.cases.forecast, calibrated)
+    )
+    return np.asarray((raw - new) / np.where(raw > 0, raw, 1))
 
 
 def _noise(residuals: Array) -> float:

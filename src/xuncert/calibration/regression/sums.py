@@ -9,6 +9,8 @@ from xuncert.stats.jit import Array, kernel
 
 COUNT, ERROR, SQUARES, COVARIATES = range(4)
 """The first sums. One per covariate follows, then for each hand: weights, errors, medians."""
+WILDEST = 100.0
+"""An error counts as at most this many typical ones, so that one bad value spoils little."""
 
 
 class Norms(NamedTuple):
@@ -42,7 +44,9 @@ def norms_of(observed: Array, spread: Array, covariates: dict[str, Array]) -> No
         total = values.sum((0, 2), np.float64, where=counted)
         return np.asarray(total / np.maximum(counted.sum((0, 2)), 1))
 
-    unit = mean(np.abs(observed - covariates["median"]))
+    errors = np.abs(observed - covariates["median"])
+    ceiling = WILDEST * np.quantile(errors[usable][:: 1 + errors.size // 100_000], 0.98)
+    unit = mean(errors.clip(max=ceiling or np.inf))
     unit = np.maximum(unit, 1e-6 * (unit.max() or mean(spread).max() or 1))
     centre = np.array([mean(values) for values in covariates.values()])
     pairs = zip(covariates.values(), centre, strict=True)
@@ -111,7 +115,7 @@ def _sum_over_inits(
                     error = (y[p] - median[p]) * per_unit
                     known = abs(error) < np.inf
                     case[0, p] = 1.0 if known else 0.0
-                    case[1, p] = error if known else 0.0
+                    case[1, p] = min(max(error, -WILDEST), WILDEST) if known else 0.0
                     case[2, p] = (median[p] - middle) * per_unit if known else 0.0
                 for p in range(count):
                     totals[COUNT, p] += case[0, p]

@@ -160,6 +160,11 @@ def nearby_terms(fields: Array, near: Neighbourhoods) -> Array:
     return np.asarray(np.stack([close - anomaly, wide - anomaly, around - spread]) * weights)
 
 
+def relative_spread(spread: Array, typical: Array) -> Array:
+    """How much smaller than usual a case's errors may be, going by its forecast."""
+    return np.asarray(np.clip((spread + 1e-30) / (typical + 1e-30), 0.02, 1))
+
+
 def or_zero(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
 
