@@ -65,7 +65,7 @@ def stage_of(forecast: xr.DataArray, below: bool) -> Stage | None:
         a, b, c = (forecast.coords[f"{stem}_{letter}"].variable for letter in "abc")
         rows += [a, b, c] if below == fitted_below else [b, a, -c]
     coefficients = xr.DataArray(xr.Variable.concat(rows, "coefficient").astype(np.float32))
-    if not is_lazy(coefficients) and (IDENTITY * len(order) == coefficients.values.T).all():
+    if not is_lazy(coefficients) and np.equal(coefficients.values.T, IDENTITY * len(order)).all():
         return None
     return Stage(np.array([at[stem] for stem in order], forecast.dtype), fitted_below, coefficients)
 
