@@ -12,6 +12,7 @@ from xuncert.products import events, residual_maps
 from xuncert.verification import lazy_scores
 from xuncert.verification.diagrams import lazy_pit, lazy_reliability
 from xuncert.verification.jackknife import Folds
+from xuncert.verification.review import BINS
 
 ERROR_MAPS = ["residual_sd", "residual_mean", "residual_rmse"]
 MODELS = ["raw", "calibrated"]
@@ -19,7 +20,6 @@ _PREFIX = "heldout_"
 _PART = "evidence"
 """The attribute that says to which field of `Evidence` a variable belongs."""
 _SHARED_DIMS = ("model", "step", "threshold", "quantile")
-_BINS = 10
 
 
 class Evidence(NamedTuple):
@@ -60,13 +60,13 @@ def with_evidence(
     chances = list(pair) if "probability" in raw else []
     if "forecast" in raw:
         parts["reliability"] = [lazy_reliability(ds, folds) for ds in pair]
-        parts["pit"] = [lazy_pit(ds, folds, _BINS) for ds in pair]
+        parts["pit"] = [lazy_pit(ds, folds, BINS) for ds in pair]
     if options.thresholds is not None:
         chances = [events(ds, options.thresholds, options.below) for ds in pair]
         parts["event_scores"] = [lazy_scores(ds).isel(steps) for ds in chances]
     if chances:
         parts["event_pooled"] = [lazy_scores(ds, None) for ds in chances]
-        parts["event_reliability"] = [lazy_reliability(ds, folds, _BINS) for ds in chances]
+        parts["event_reliability"] = [lazy_reliability(ds, folds, BINS) for ds in chances]
     result = calibration.assign_coords(model=MODELS)
     for part, results in parts.items():
         result = result.assign(_stored(part, results))

@@ -1,10 +1,9 @@
 """The last stage of every job: `report.html`, from what the job has saved and has to say.
 
-Only `verify` reads its input again for it. matplotlib is loaded within the stage, so a resumed
-run that keeps its report does not pay for that.
+matplotlib is loaded within the stage, so a resumed run that keeps its report does not pay for it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,14 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from xuncert import blocks
 from xuncert.jobs.evidence import evidence_in
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.specs.base import Job
-from xuncert.jobs.specs.verification import VerifyJob
 from xuncert.jobs.summary import ONE_INIT
 from xuncert.jobs.workspace import Workspace
-from xuncert.verification.shared_cases import as_events, on_shared_cases
+from xuncert.verification.review import Review
 
 if TYPE_CHECKING:
     from xuncert.plot.reporting.findings import Findings
@@ -39,15 +36,8 @@ def report_calibration(
     _stage(job, work, outcome, partial(_of_calibration, calibration, maps))
 
 
-def report_comparison(
-    job: VerifyJob,
-    work: Workspace,
-    outcome: Outcome,
-    models: Mapping[str, xr.Dataset],
-    tables: Mapping[str, Sequence[xr.Dataset]],
-) -> None:
-    """Each of `tables` is a pooled comparison of `models`, and that by step."""
-    _stage(job, work, outcome, partial(_of_comparison, job, models, list(tables.values())))
+def report_comparison(job: Job, work: Workspace, outcome: Outcome, reviews: list[Review]) -> None:
+    _stage(job, work, outcome, partial(_of_comparison, reviews))
 
 
 def report_runs(job: Job, work: Workspace, outcome: Outcome, result: xr.Dataset) -> None:
@@ -116,24 +106,10 @@ def _pooled(by_step: xr.Dataset, reliability: xr.Dataset) -> xr.Dataset:
     return pooled
 
 
-def _of_comparison(
-    job: VerifyJob, models: Mapping[str, xr.Dataset], tables: list[Sequence[xr.Dataset]]
-) -> "Page":
-    from xuncert.plot.reporting import Page, diagrams_plan, folds_for, split, verdict_on
+def _of_comparison(reviews: list[Review]) -> "Page":
+    from xuncert.plot.reporting import Page, findings_in, verdict_on
 
-    has_quantiles = any("forecast" in ds for ds in models.values())
-    sets = []
-    for pooled, _ in tables:
-        threshold = (
-            pooled["threshold"].values.tolist() if has_quantiles and "brier" in pooled else None
-        )
-        sets.append(
-            on_shared_cases(as_events(models, threshold, job.below and threshold is not None))
-        )
-    folds = folds_for(sets[0])
-    diagrams = blocks.run(blocks.together(*(diagrams_plan(s, folds, job.confidence) for s in sets)))
-    found = zip(sets, tables, diagrams, strict=True)
-    findings = [each for shared, scores, more in found for each in split(shared, *scores, *more)]
+    findings = findings_in(reviews)
     return Page("Verification report", verdict_on([each.pooled for each in findings]), findings)
 
 

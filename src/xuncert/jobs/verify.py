@@ -1,16 +1,13 @@
 """The job `verify`: score forecasts on the cases that they share, against the first."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xuncert import blocks
-from xuncert.cube.dims import observed_of
-from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, IN_SAMPLE
+from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
 from xuncert.errors import InputError
 from xuncert.io.write import to_csv
 from xuncert.jobs.evidence import scores_table
@@ -22,9 +19,7 @@ from xuncert.jobs.specs.base import Source
 from xuncert.jobs.specs.verification import VerifyJob
 from xuncert.jobs.summary import ONE_INIT, each_threshold, event_title, figure
 from xuncert.jobs.workspace import Workspace
-from xuncert.verification.comparison import comparison_plan
-from xuncert.verification.jackknife import folds_of
-from xuncert.verification.shared_cases import as_events, on_shared_cases
+from xuncert.verification.review import not_in_sample, reviews
 
 _OF_QUANTILES = ("coverage", "sharpness", "pinball", "crps", "skill_crps")
 _OF_EVENTS = ("brier", "miscalibration", "roc_auc", "average_precision", "skill_brier")
@@ -36,12 +31,16 @@ def describe(job: VerifyJob) -> Outcome:
 
 def run(job: VerifyJob, work: Workspace) -> Outcome:
     models, outcome = _inputs(job)
+    paths = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
+    is_mixed = len({"forecast" in ds for ds in models.values()}) > 1
+    threshold = job.threshold[0] if is_mixed and job.threshold else job.threshold or None
     with work.progress("scores"):
-        tables = _compared(job, {name: loaded_if_small(ds) for name, ds in models.items()}, work)
-    for name, (pooled, by_step) in tables.items():
+        loaded = {name: loaded_if_small(ds) for name, ds in models.items()}
+        found = reviews(loaded, threshold, job.below, job.interval, job.confidence)
+    for path, (_, pooled, by_step, _) in zip(paths, found, strict=False):
         every = scores_table(pooled.expand_dims(step=["all"]))
         table = pd.concat([scores_table(by_step).astype({"step": str}), every])
-        work.stage(name, partial(to_csv, table, work.path(name)))
+        work.stage(path.name, partial(to_csv, table, path))
         _add_tables(outcome, pooled, job.below)
     outcome.facts["Cases"] = f"{int(pooled['n_cases'].max()):,} that all share"
     outcome.facts["Intervals"] = (
@@ -49,7 +48,7 @@ def run(job: VerifyJob, work: Workspace) -> Outcome:
     )
     if (pooled["evaluation"] == HELD_OUT_IN_SPACE).any():
         outcome.notes.append(ONE_INIT)
-    report_comparison(job, work, outcome, models, tables)
+    report_comparison(job, work, outcome, found)
     return outcome
 
 
@@ -57,16 +56,9 @@ def _inputs(job: VerifyJob) -> tuple[dict[str, xr.Dataset], Outcome]:
     """The forecasts by name, without the inits that their own calibration saw."""
     models, outcome = {}, Outcome()
     for name, source in zip(_names(job.forecast), job.forecast, strict=True):
-        ds = open_for(source, job.threshold, job.below)
-        outcome.facts[f"Forecast {name}"] = summary_of(source, ds)
-        seen = np.ravel(ds.coords.get("evaluation", "")) == IN_SAMPLE
-        if seen.all():
-            outcome.notes.append(f"{name} is left out: it was calibrated on these very cases.")
-        elif seen.any():
-            outcome.notes.append(f"{seen.sum()} in-sample init(s) of {name} are left out.")
-            models[name] = ds.isel(init=~seen)
-        else:
-            models[name] = ds
+        models[name] = open_for(source, job.threshold, job.below)
+        outcome.facts[f"Forecast {name}"] = summary_of(source, models[name])
+    models, outcome.notes = not_in_sample(models)
     if not models:
         raise InputError(
             "Every case is in-sample: its calibration was fitted on it, so its scores would "
@@ -88,31 +80,6 @@ def _names(sources: Sequence[Source]) -> list[str]:
     ]
     counts = Counter(names)
     return [f"{name} {k}" if counts[name] > 1 else name for k, name in enumerate(names, 1)]
-
-
-def _compared(
-    job: VerifyJob, models: Mapping[str, xr.Dataset], work: Workspace
-) -> dict[str, list[xr.Dataset]]:
-    """By file name, the pooled comparison and that by step. They all share one pass."""
-    kinds = {"forecast" in ds for ds in models.values()}
-    sets = {}
-    if len(kinds) == 1 or not job.threshold:
-        sets["scores.csv"] = on_shared_cases(as_events(models, None, False))
-    if job.threshold and True in kinds:
-        threshold = job.threshold if len(kinds) == 1 else job.threshold[0]
-        name = "exceedance_scores.csv" if sets else "scores.csv"
-        sets[name] = on_shared_cases(as_events(models, threshold, job.below))
-    for name in sets:
-        work.path(name)
-    first = next(iter(sets["scores.csv"].values()))
-    folds = blocks.run(folds_of(observed_of(first, "Verifying")))
-    plans = [
-        comparison_plan(shared, by, None if k else job.interval, None, job.confidence, folds)
-        for k, shared in enumerate(sets.values())
-        for by in (None, "step")
-    ]
-    results = blocks.run(blocks.together(*plans))
-    return {name: results[2 * k : 2 * k + 2] for k, name in enumerate(sets)}
 
 
 def _add_tables(outcome: Outcome, pooled: xr.Dataset, below: bool) -> None:

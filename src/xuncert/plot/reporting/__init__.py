@@ -2,7 +2,7 @@
 
 from xuncert.plot.reporting import pictures
 from xuncert.plot.reporting.call import report
-from xuncert.plot.reporting.findings import Findings, diagrams_plan, folds_for, split
+from xuncert.plot.reporting.findings import Findings, findings_in
 from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.runs import page_of_runs
 from xuncert.plot.reporting.verdict import Verdict, verdict_on
@@ -11,11 +11,9 @@ __all__ = [
     "Findings",
     "Page",
     "Verdict",
-    "diagrams_plan",
-    "folds_for",
+    "findings_in",
     "page_of_runs",
     "pictures",
     "report",
-    "split",
     "verdict_on",
 ]

@@ -1,19 +1,16 @@
 """`xuncert.report`: the page for forecasts, or for Monte-Carlo maps, that are open in Python."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
-from xuncert import blocks
-from xuncert.cube.evaluation import IN_SAMPLE
 from xuncert.cube.model import as_forecast
 from xuncert.io.write.targets import refuse_inputs
 from xuncert.plot.labels import with_units
 from xuncert.plot.reporting import pictures
-from xuncert.plot.reporting.findings import Findings, diagrams_plan, folds_for, split
+from xuncert.plot.reporting.findings import findings_in
 from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.runs import page_of_runs
 from xuncert.plot.reporting.verdict import Verdict, verdict_on
@@ -21,8 +18,7 @@ from xuncert.plot.selection import few_steps, needed
 from xuncert.plot.series import Forecasts, named
 from xuncert.products import exceedance
 from xuncert.products.labels import subject_of
-from xuncert.verification.comparison import comparison_plan
-from xuncert.verification.shared_cases import as_events, on_shared_cases
+from xuncert.verification.review import not_in_sample, reviews
 
 Thresholds = float | Sequence[float] | None
 
@@ -70,8 +66,10 @@ def _page_of_forecasts(
     below: bool,
     interval: Sequence[float] | None,
 ) -> Page:
-    scored, notes = _not_in_sample(given)
-    findings = _findings(scored, threshold, below, interval)
+    scored, notes = not_in_sample(given)
+    outcomes = [ds[name] for ds in scored.values() for name in ("observed", "event") if name in ds]
+    can_judge = any(outcome.notnull().any() for outcome in outcomes)
+    findings = findings_in(reviews(scored, threshold, below, interval)) if can_judge else []
     if findings:
         verdict = verdict_on([each.pooled for each in findings])
     else:
@@ -94,49 +92,6 @@ def _page_of_forecasts(
     maps = {f"Maps: {name}" if len(given) > 1 else "Maps": pictures.of_forecast(shown)}
     title = str(shown.attrs.get("title", "Forecast report"))
     return Page(title, verdict, findings, maps, facts=facts, notes=notes)
-
-
-def _not_in_sample(given: Mapping[str, xr.Dataset]) -> tuple[dict[str, xr.Dataset], list[str]]:
-    scored, notes = {}, []
-    for name, ds in given.items():
-        seen = np.ravel(ds.coords.get("evaluation", "")) == IN_SAMPLE
-        if not seen.all():
-            scored[name] = ds.isel(init=~seen) if seen.any() else ds
-        if seen.any():
-            notes.append(
-                f"{name!r} is not scored on the {seen.sum()} init(s) that its calibration saw, "
-                "since that would flatter it. cross_validate() gives held-out cases."
-            )
-    return scored, notes
-
-
-def _findings(
-    models: Mapping[str, xr.Dataset],
-    threshold: Thresholds,
-    below: bool,
-    interval: Sequence[float] | None,
-) -> list[Findings]:
-    """Those of quantiles, then of each event, all from one pass after that for the folds."""
-    outcomes = [ds[name] for ds in models.values() for name in ("observed", "event") if name in ds]
-    if not any(outcome.notnull().any() for outcome in outcomes):
-        return []
-    kinds = {"forecast" in ds for ds in models.values()}
-    sets = [as_events(models, None, False)] if len(kinds) == 1 or threshold is None else []
-    sets += [as_events(models, threshold, below)] if True in kinds and threshold is not None else []
-    sets = [on_shared_cases(each) for each in sets]
-    folds = folds_for(sets[0])
-    plans = (
-        blocks.together(
-            *(
-                comparison_plan(shared, by, None if k else interval, folds=folds)
-                for by in (None, "step")
-            ),
-            diagrams_plan(shared, folds),
-        )
-        for k, shared in enumerate(sets)
-    )
-    found = zip(sets, blocks.run(blocks.together(*plans)), strict=True)
-    return [each for shared, (*scores, more) in found for each in split(shared, *scores, *more)]
 
 
 def _description(ds: xr.Dataset) -> str:

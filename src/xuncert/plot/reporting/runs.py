@@ -4,10 +4,11 @@ import xarray as xr
 
 from xuncert import blocks
 from xuncert.cube.model import as_forecast
-from xuncert.plot.reporting.findings import Findings, along_model, diagrams_plan, folds_for
+from xuncert.plot.reporting.findings import Findings
 from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.pictures import of_runs
 from xuncert.plot.reporting.verdict import verdict_on_map
+from xuncert.verification.review import along_model, diagrams_plan, folds_for
 
 _AS_FORECAST = {
     "site_forecast": "forecast",
