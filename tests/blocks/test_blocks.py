@@ -59,26 +59,6 @@ def test_a_reduction_equals_a_sum_under_any_layout(order, chunks, by):
     xr.testing.assert_allclose(result.isel(field=1), expected.observed)
 
 
-@given(st.permutations([*DIMS, "quantile"]), chunkings)
-def test_a_sample_does_not_depend_on_the_layout(order, chunks):
-    def draw(ds):
-        observed = ds.observed.where(ds.observed > 9)
-        return blocks.sample_cases(ds.forecast, observed, size=20, by=["step"]).values
-
-    for (q, y), (same_q, same_y) in zip(draw(DS), draw(laid_out(order, chunks)), strict=True):
-        assert len(set(y)) == 20
-        assert (y > 9).all()
-        np.testing.assert_array_equal(q, same_q)
-        np.testing.assert_array_equal(y, same_y)
-
-
-def test_a_sample_is_spread_evenly():
-    grid = xr.DataArray(np.arange(90_000.0).reshape(300, 300), dims=("y", "x"))
-    (drawn,) = blocks.sample_cases(grid, size=9000).item()
-    counts, *_ = np.histogram2d(drawn // 300, drawn % 300, bins=3)
-    assert np.abs(counts - 1000).max() < 120
-
-
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_no_cases_reduce_to_an_empty_state(chunks):
     ds = DS.isel(x=slice(0))

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from synthetic import at_sites, no_computing, normal_forecast
 
+import xuncert
 from xuncert import (
     CalibrationError,
     InputError,
@@ -171,3 +172,18 @@ def test_rain_is_bounded_at_zero_unless_its_values_say_that_it_is_an_anomaly(low
     assert result.forecast.attrs["lower_bound"] == bound
     assert (result.forecast.min() == 0) == (bound == 0)
     assert ds.uncert.calibrate(method="scale", bounds=None).forecast.min() < 0
+
+
+def test_steps_are_matched_by_what_they_count():
+    def counting(ds, steps, unit):
+        return xuncert.as_forecast(ds.assign_coords(step=steps), step_unit=unit)
+
+    fit = counting(ONE, [1, 2, 3], "days").uncert.fit("scale")
+    expected = FUTURE.uncert.calibrate(ONE, method="scale").forecast
+    as_durations = FUTURE.assign_coords(step=pd.to_timedelta([1, 2, 3], "D"))
+    for future in (as_durations, counting(FUTURE, [24, 48, 72], "hours")):
+        np.testing.assert_array_equal(future.uncert.calibrate(fit).forecast, expected)
+    near = counting(FUTURE, [20, 50, 90], "hours").uncert.calibrate(fit, unseen_steps="nearest")
+    np.testing.assert_array_equal(near.forecast, expected)
+    with pytest.raises(CalibrationError, match=r"3 months.+3 days"):
+        counting(FUTURE, [1, 2, 3], "months").uncert.calibrate(fit)

@@ -1,4 +1,4 @@
-"""How a kernel runs over chunks: map, mergeable reduction, seeded sample.
+"""How a kernel runs over chunks: map, mergeable reduction, and passes that many can share.
 
 A *case* is one forecast of one place at one time. Kernels see cases as rows of contiguous,
 read-only arrays, a cache-sized piece at a time, whatever the order of the dims or the chunks.
@@ -10,7 +10,6 @@ from xuncert.blocks.mapping import map_cases
 from xuncert.blocks.pieces import is_lazy, on_threads, thread_count
 from xuncert.blocks.plans import Plan, computed, run, together
 from xuncert.blocks.reduction import Reduction, reduce_cases
-from xuncert.blocks.sample import sample_cases
 from xuncert.blocks.summary import Summary, summarise
 
 __all__ = [
@@ -23,7 +22,6 @@ __all__ = [
     "on_threads",
     "reduce_cases",
     "run",
-    "sample_cases",
     "summarise",
     "thread_count",
     "together",

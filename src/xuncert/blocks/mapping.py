@@ -41,7 +41,7 @@ def map_cases(
         data = layout.blockwise(block, (*layout.dims, *axes), dtype, new_axes=axes, token=token)
     else:
         data = block(*(v.values for v in layout.variables), threads=pieces.thread_count())
-    return xr.DataArray(data, pieces.coords_on(inputs, layout.dims), (*layout.dims, *new))
+    return pieces.labelled(data, layout.dims, new, inputs)
 
 
 def _map_block(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.config
@@ -57,7 +58,9 @@ class Layout:
             cuts = {d: chunks.get(d, -1) if n > 1 else -1 for d, n in variable.sizes.items()}
             arguments += [variable.chunk(cuts).data, variable.dims]
         meta = np.empty((0,) * len(out_dims), dtype)
-        return da.blockwise(function, out_dims, *arguments, meta=meta, concatenate=True, **options)
+        return da.blockwise(
+            partial(_unwrapped, function), out_dims, *arguments, meta=meta, **options
+        )
 
     def _chunks(self) -> dict[Hashable, tuple[int, ...]]:
         """Along each dim, the chunks of the first lazy input that spans it."""
@@ -68,24 +71,41 @@ class Layout:
         return chunks
 
 
+def _unwrapped(function: Callable[..., Array], *chunks: Any) -> Array:
+    """A chunk comes in a list per core dim. Asked to join those lists of one, dask would copy."""
+    arrays = []
+    for chunk in chunks:
+        while isinstance(chunk, list):
+            (chunk,) = chunk
+        arrays.append(chunk)
+    return function(*arrays)
+
+
 def is_lazy(*objects: xr.DataArray | xr.Dataset) -> bool:
     """Whether any of the objects holds its data in dask."""
     arrays = (o.data_vars.values() if isinstance(o, xr.Dataset) else [o] for o in objects)
     return any(a.chunks is not None for a in itertools.chain.from_iterable(arrays))
 
 
-def coords_on(inputs: Sequence[xr.DataArray], dims: Iterable[Hashable]) -> xr.Coordinates:
-    """The inputs' coordinates that lie on `dims`. The first input to have a name wins."""
+def labelled(
+    data: Any, dims: Sequence[Hashable], new: Iterable[str], inputs: Sequence[xr.DataArray]
+) -> xr.DataArray:
+    """`data` with the inputs' coordinates on `dims`; the first input to have a name wins.
+
+    The `new` dims come last, and have none.
+    """
     kept = set(dims)
     variables: dict[Hashable, xr.Variable] = {}
     indexes: dict[Hashable, Any] = {}
     for array in inputs:
+        own = array.xindexes
         for name, variable in array.coords.variables.items():
             if name not in variables and kept.issuperset(variable.dims):
-                variables[name] = variable
-                if name in array.xindexes:
-                    indexes[name] = array.xindexes[name]
-    return xr.Coordinates(variables, indexes)
+                variables[name] = variable.copy(deep=False)
+                if name in own:
+                    indexes[name] = own[name]
+    # The usual constructor checks and deep-copies them all, which outlasts a small kernel.
+    return xr.DataArray(xr.Variable((*dims, *new), data), variables, indexes=indexes, fastpath=True)
 
 
 def loop_shape(arrays: Sequence[Array], ndim: int) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ def reduce_cases(
     else:
         whole = state(*(v.values for v in layout.variables), threads=pieces.thread_count())
         data = _finish(reduction, kept, whole)
-    return xr.DataArray(data, pieces.coords_on(inputs, by), (*by, "field"))
+    return pieces.labelled(data, by, ["field"], inputs)
 
 
 def _reduce_lazily(

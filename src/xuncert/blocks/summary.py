@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks.pieces import Array
+from xuncert.blocks.pieces import Array, labelled
 from xuncert.blocks.reduction import Reduction, reduce_cases
 
 State = TypeVar("State")
@@ -42,7 +42,7 @@ def summarise(
         dtype=object,
     )
     column = reduce_cases(reduction, *inputs, by=by, core=core, given=given)
-    return xr.DataArray(column.data.reshape(column.shape[:-1]), column.coords, tuple(by))
+    return labelled(column.data.reshape(column.shape[:-1]), by, [], inputs)
 
 
 def _summarise(chunk: Callable[..., Any], n_inputs: int, *arrays: Array) -> Array:

@@ -34,7 +34,7 @@ def calibrated(
             "This forecast has been calibrated with this calibration already, and twice would "
             "overcorrect it. Use it as it is, or start from the raw forecast."
         )
-    steps, fitted = ds.indexes["step"], calibration.indexes["step"]
+    steps, fitted = ds["step"].variable, calibration["step"].variable
     positions = stored.match_steps(steps, fitted, unseen_steps)
     matched = calibration
     if not steps.equals(fitted):
@@ -54,7 +54,7 @@ def calibrated(
         "calibration_method": calibration.attrs["method"],
         "calibration_ids": " ".join([*earlier, identity]),
     }
-    if len(unseen := steps[~steps.isin(fitted)]):
+    if len(unseen := ds.indexes["step"][stored.match_steps(steps, fitted, "raw") < 0]):
         attrs["unseen_steps"] = f"{unseen_steps}: {', '.join(map(str, unseen))}"
     result = raw.copy(deep=False, data=values.transpose(*raw.dims).data)
     result.attrs, result.encoding = attrs, {}

@@ -62,7 +62,7 @@ def history_of(ds: xr.Dataset, options: FitOptions) -> History:
 def check_compatible(ds: xr.Dataset, history: xr.Dataset, options: FitOptions) -> None:
     """Refuse, before any fitting, a history whose fit would be refused."""
     check_suits(ds, history, is_calibration=False)
-    stored.match_steps(ds.indexes["step"], history.indexes["step"], options.unseen_steps)
+    stored.match_steps(ds["step"].variable, history["step"].variable, options.unseen_steps)
 
 
 def _on_itself(ds: xr.Dataset, options: FitOptions) -> xr.DataArray:

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xuncert.calibration.options import UnseenSteps
+from xuncert.cube.matching import label_positions, on_one_scale
+from xuncert.cube.times import labels_text, unit_of
 from xuncert.errors import CalibrationError
 from xuncert.stats.jit import Array
 
@@ -38,33 +39,30 @@ def opened(calibration: xr.Dataset) -> xr.Dataset:
     return calibration
 
 
-def match_steps(steps: pd.Index, fitted: pd.Index, unseen_steps: UnseenSteps) -> Array:
+def match_steps(steps: xr.Variable, fitted: xr.Variable, unseen_steps: UnseenSteps) -> Array:
     """For each step, the position of the fitted step to use; -1 leaves it raw."""
-    kinds = {"n" if index.dtype.kind in "iuf" else index.dtype.kind for index in (steps, fitted)}
-    if len(kinds) > 1:
+    positions = label_positions(steps, fitted)
+    if positions is None:
         raise CalibrationError(
             f"The forecast's steps ({_listed(steps)}) and the fit's ({_listed(fitted)}) are "
             "labelled in different ways. Open the forecast with steps= to give it the fit's "
-            "labels, or open the one that has numbers with step_unit=."
+            "labels, or open the one that has plain numbers with step_unit=."
         )
-    positions: Array = fitted.get_indexer(steps)
-    unseen = positions < 0
-    if unseen.any() and unseen_steps == "error":
+    if (unseen := positions < 0).any() and unseen_steps == "error":
         raise CalibrationError(
             f"The fit never saw step {_listed(steps[unseen])}; it has {_listed(fitted)}. Pass "
             'unseen_steps="nearest" to borrow the nearest fitted step, or "raw" to leave those '
             "steps as they are. If only the labels differ, open the forecast with steps=."
         )
-    if unseen.any() and unseen_steps == "nearest":
-        if not kinds <= set("nmM"):
-            raise CalibrationError(
-                f"Steps that are names ({_listed(steps)}) have no nearest one. Number them with "
-                'steps=, or pass unseen_steps="raw".'
-            )
-        positions = np.abs(np.subtract.outer(steps.values, fitted.values)).argmin(axis=1)
-    return positions
+    if not unseen.any() or unseen_steps == "raw":
+        return positions
+    if steps.dtype.kind not in "iufmM":
+        raise CalibrationError(
+            f"Steps that are names ({_listed(steps)}) have no nearest one. Number them with "
+            'steps=, or pass unseen_steps="raw".'
+        )
+    return np.asarray(np.abs(np.subtract.outer(*on_one_scale(steps, fitted))).argmin(axis=1))
 
 
-def _listed(steps: pd.Index) -> str:
-    labels = [str(step) for step in steps]
-    return ", ".join(labels if len(labels) <= 8 else [*labels[:4], "...", *labels[-2:]])
+def _listed(steps: xr.Variable) -> str:
+    return f"{labels_text(steps.values)} {unit_of(steps) or ''}".strip()

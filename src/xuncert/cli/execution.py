@@ -1,5 +1,6 @@
 """Hand a job to the pipeline, and show what came of it."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ def execute(job: Job, out: Path, dry_run: bool) -> None:
     from xuncert.cli.progress import showing
     from xuncert.jobs.runner import describe_job, run_job
 
+    gc.freeze()  # or every collection walks the libraries' million objects again
     # A batch system ends a job with SIGTERM. Unwinding removes drafts and cancels workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     show_outcome(describe_job(job, out) if dry_run else run_job(job, out, showing))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xuncert.cube.times import MONTHS, date_keys, durations_of, kind_of, unit_of
+from xuncert.cube.times import MONTHS, SECONDS, date_keys, durations_of, kind_of, unit_of
 from xuncert.stats.jit import Array
 
 _ROUNDING = float(np.finfo(np.float32).eps)
@@ -12,20 +12,26 @@ _ROUNDING = float(np.finfo(np.float32).eps)
 
 def label_positions(wanted: xr.Variable, held: xr.Variable) -> Array | None:
     """For inits, steps and names. None where the two are of kinds that cannot be compared."""
-    lengths = durations_of(wanted), durations_of(held)
-    units = unit_of(wanted), unit_of(held)
-    ours, theirs = np.ravel(wanted.values), np.ravel(held.values)
-    if lengths[0] is not None and lengths[1] is not None:
-        return positions_of(np.ravel(lengths[0]), np.ravel(lengths[1]))
-    if units[0] in MONTHS and units[1] in MONTHS:
-        return positions_of(ours * MONTHS[units[0]], theirs * MONTHS[units[1]])
-    if kind_of(ours) != kind_of(theirs) or (all(units) and units[0] != units[1]):
+    ours, theirs = on_one_scale(wanted, held)
+    units = {unit_of(wanted), unit_of(held)} - {None}
+    unlike = len(units) > 1 and not (units <= MONTHS.keys() or units <= SECONDS.keys())
+    if unlike or kind_of(ours) != kind_of(theirs):
         return None
     if kind_of(ours) == "dates":
         return positions_of(date_keys(ours), date_keys(theirs))
     if kind_of(ours) == "numbers" and np.float32 in (ours.dtype, theirs.dtype):
         return positions_of(ours.astype(np.float32), theirs.astype(np.float32))
     return positions_of(ours, theirs)
+
+
+def on_one_scale(first: xr.Variable, second: xr.Variable) -> tuple[Array, Array]:
+    """Two sets of labels: as durations or as months where both can be, else as they are."""
+    one, other = durations_of(first), durations_of(second)
+    if one is None or other is None:
+        one, other = first.values, second.values
+        if (a := unit_of(first)) in MONTHS and (b := unit_of(second)) in MONTHS:
+            one, other = one * MONTHS[a], other * MONTHS[b]
+    return np.ravel(one), np.ravel(other)
 
 
 def positions_of(wanted: Array, held: Array) -> Array:

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from dask.utils import format_bytes
 
 from xuncert import blocks
 from xuncert.calibration.applying import calibrated, with_forecast
 from xuncert.calibration.calls import check_compatible
 from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.predictors import with_predictors
-from xuncert.cube.align import align_to
+from xuncert.calibration.stored import match_steps
+from xuncert.cube.align import align_to, taken
 from xuncert.cube.carried import without_carried
 from xuncert.cube.dims import space_dims
 from xuncert.cube.folds import time_order
@@ -28,6 +30,7 @@ from xuncert.jobs.evidence import ERROR_MAPS, evidence_in, scores_table
 from xuncert.jobs.fit import fit_options, fitted, open_calibration, open_for
 from xuncert.jobs.hotspots import exposure_for, write_hotspots
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.plan import fit_passes, plan_of
 from xuncert.jobs.report import report_calibration
 from xuncert.jobs.sources import loaded_if_small, summary_of
 from xuncert.jobs.specs.calibration import CalibrateJob
@@ -38,12 +41,19 @@ from xuncert.products.exceedance import extrapolated
 
 
 def describe(job: CalibrateJob) -> Outcome:
-    return _inputs(job)[2]
+    forecast, history, outcome = _inputs(job)
+    past = forecast if history is None else history
+    passes = [] if job.calibration else [fit_passes(past, job.method)]
+    passes += ["1 to score and write"] if history is None else ["1 to score", "1 to write"]
+    cube = f"{_cube_name(job)} (about {format_bytes(forecast.nbytes * (1 + job.keep_original))})"
+    outputs = [cube, "calibration.nc", "scores.csv", f"maps of {forecast.sizes['step']} step(s)"]
+    outcome.facts |= plan_of(job, past, passes, outputs)
+    return outcome
 
 
 def run(job: CalibrateJob, work: Workspace) -> Outcome:
     forecast, history, outcome = _inputs(job)
-    cube = work.path("forecast.zarr" if job.format == "zarr" else "forecast.nc")
+    cube = work.path(_cube_name(job))
     tables = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
     exposure = exposure_for(forecast, job.exposure) if job.exposure else None
     if job.calibration:
@@ -72,6 +82,10 @@ def run(job: CalibrateJob, work: Workspace) -> Outcome:
             outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
             report_calibration(job, work, outcome, calibration, maps)
     return outcome
+
+
+def _cube_name(job: CalibrateJob) -> str:
+    return "forecast.zarr" if job.format == "zarr" else "forecast.nc"
 
 
 def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
@@ -143,9 +157,10 @@ def _error_maps(calibration: xr.Dataset, ds: xr.Dataset) -> dict[str, xr.Variabl
     """The history's error maps on the forecast's cells and steps; none if it lies elsewhere."""
     if ERROR_MAPS[0] not in calibration or space_dims(calibration) != space_dims(ds):
         return {}
-    maps = calibration[ERROR_MAPS].reindex(step=ds.indexes["step"], copy=False)
+    own = match_steps(ds["step"].variable, calibration["step"].variable, "raw")
+    maps = taken(calibration[ERROR_MAPS].drop_vars("step"), "step", own)
     try:
-        maps = align_to(maps, ds, "the error maps")
+        maps = align_to(maps, ds, "the error maps", subset=True)
     except GridMismatchError:
         return {}
     return {name: maps[name].variable for name in ERROR_MAPS}

@@ -21,11 +21,16 @@ def is_distributed(cluster: Cluster) -> bool:
     return bool(cluster.workers or cluster.memory_limit or cluster.scheduler or cluster.queue)
 
 
+def threads_of(cluster: Cluster) -> int:
+    """Of one process."""
+    return cluster.threads or (1 if is_distributed(cluster) else int(CPU_COUNT))
+
+
 def describe(cluster: Cluster) -> str:
     if cluster.scheduler:
         return f"the scheduler at {cluster.scheduler}"
     if not is_distributed(cluster):
-        return f"{cluster.threads or CPU_COUNT} threads"
+        return f"{threads_of(cluster)} threads"
     limit = f" of {cluster.memory_limit}" if cluster.memory_limit else ""
     return f"{cluster.workers or 1} {cluster.queue or 'local'} worker(s){limit}"
 
@@ -40,6 +45,8 @@ def running_on(cluster: Cluster) -> Iterator[None]:
     from distributed import KilledWorker
 
     with contextlib.ExitStack() as stack:
+        # A stolen task takes its chunk with it, which costs more than the task.
+        stack.enter_context(dask.config.set({"distributed.scheduler.work-stealing": False}))
         client = _connect(cluster, stack)
         try:
             client.wait_for_workers(1, timeout=cluster.wait)
@@ -81,7 +88,7 @@ def _local(cluster: Cluster) -> Any:
 
     return LocalCluster(
         n_workers=cluster.workers or 1,
-        threads_per_worker=cluster.threads or 1,
+        threads_per_worker=threads_of(cluster),
         memory_limit=cluster.memory_limit or "auto",
         host=_LOOPBACK,
         # Status pages are served even with no dashboard, and on every interface unless told.
@@ -105,7 +112,7 @@ def _batch(cluster: Cluster) -> Any:
         raise RunError(f"`{submit}` is not on the PATH. Run this job on the cluster's login node.")
     defaults = {
         "n_workers": cluster.workers or 1,
-        "cores": cluster.threads or 1,
+        "cores": threads_of(cluster),
         "processes": 1,
         "memory": cluster.memory_limit,
         "scheduler_options": {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},

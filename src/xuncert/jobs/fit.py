@@ -22,6 +22,7 @@ from xuncert.io.read import input_files
 from xuncert.io.write import to_netcdf
 from xuncert.jobs.evidence import with_evidence
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.plan import fit_passes, plan_of
 from xuncert.jobs.report import report_calibration
 from xuncert.jobs.sources import fits_in_memory, loaded_if_small, open_source, summary_of
 from xuncert.jobs.specs.base import Source
@@ -39,9 +40,11 @@ class Fit(NamedTuple):
 
 
 def describe(job: FitJob) -> Outcome:
-    return Outcome(
-        {"History": summary_of(job.history, open_for(job.history, job.threshold, job.below))}
+    history = open_for(job.history, job.threshold, job.below)
+    plan = plan_of(
+        job, history, [fit_passes(history, job.method), "1 to score"], ["the calibration"]
     )
+    return Outcome({"History": summary_of(job.history, history)} | plan)
 
 
 def run(job: FitJob, work: Workspace) -> Outcome:
@@ -89,7 +92,9 @@ def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
         held_out, calibration = blocks.run(
             hold_out(history, options, settings.folds, fit_whole=True)
         )
-    except TooFewCasesError as error:  # if the whole history is too short as well, this raises
+    except TooFewCasesError as error:
+        if "folds" in settings.model_fields_set:
+            raise
         calibration = blocks.run(fit_history(history, options))
         return Fit(calibration.assign_attrs(heldout_missing=str(error)), history, None)
     assert calibration is not None

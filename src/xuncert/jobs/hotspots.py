@@ -1,6 +1,5 @@
 """The hotspots of a job's maps, as a file that a GIS opens."""
 
-import json
 from pathlib import Path
 
 import xarray as xr
@@ -41,9 +40,10 @@ def write_hotspots(
     def save() -> list[Path]:
         ds, least = chances.to_dataset(name="probability"), settings.hotspot_probability
         found = blocks.run(hotspots_plan(ds, None, least, False, exposure, settings.top_hotspots))
-        table = found.drop_vars("spatial_ref", errors="ignore").to_dataframe()
-        if crs is None:
-            return write.to_csv(table.drop(columns="geometry"), path)
-        return write.to_geojson(table.assign(geometry=table["geometry"].map(json.loads)), path, crs)
+        return (
+            write.to_geojson(found, path, crs)
+            if crs
+            else write.to_csv(found.drop_vars("geometry"), path)
+        )
 
     work.stage("hotspots", save)

@@ -13,6 +13,7 @@ from xuncert.io.write import to_csv
 from xuncert.jobs.evidence import scores_table
 from xuncert.jobs.fit import open_for
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.plan import plan_of
 from xuncert.jobs.report import report_comparison
 from xuncert.jobs.sources import loaded_if_small, summary_of
 from xuncert.jobs.specs.base import Source
@@ -26,7 +27,9 @@ _OF_EVENTS = ("brier", "miscalibration", "roc_auc", "average_precision", "skill_
 
 
 def describe(job: VerifyJob) -> Outcome:
-    return _inputs(job)[1]
+    models, outcome = _inputs(job)
+    outcome.facts |= plan_of(job, next(iter(models.values())), ["1 to score"], ["scores.csv"])
+    return outcome
 
 
 def run(job: VerifyJob, work: Workspace) -> Outcome:

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import shapely.geometry
 import xarray as xr
 from synthetic import at_sites
 
+import xuncert
 from xuncert import OutputError
 from xuncert.io.write import layer_notes, to_csv, to_geojson, write_layers
 
@@ -62,3 +64,13 @@ def test_outlines_are_converted_to_degrees(tmp_path):
     expected = [[[15, 0], [15, 1], [16, 0], [15, 0]]]
     np.testing.assert_allclose(feature["geometry"]["coordinates"], expected, atol=1e-3)
     assert feature["properties"] == {"rank": 1}
+
+
+def test_hotspots_are_written_as_their_outlines_holes_and_all(tmp_path):
+    chances = np.full((3, 4), 0.9)
+    chances[1, 1] = 0.1
+    coords = {"y": [1.0, 2, 3], "x": [177.5, 178.5, 179.5, 180.5]}
+    ds = xuncert.as_forecast(xr.Dataset({"probability": (("y", "x"), chances)}, coords), crs=4326)
+    (path,) = ds.uncert.hotspots().uncert.to_geojson(tmp_path / "spots.geojson")
+    (feature,) = json.loads(path.read_text())["features"]
+    assert shapely.geometry.shape(feature["geometry"]).area == pytest.approx(11)

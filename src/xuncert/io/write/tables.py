@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xuncert.cube.crs import parsed_crs
+from xuncert.cube.crs import crs_of, parsed_crs
 from xuncert.cube.levels import level_name
 from xuncert.errors import OutputError
 from xuncert.io.write.cf import as_dataset
@@ -34,15 +34,15 @@ def to_geojson(obj: pd.DataFrame | Labelled, path: StrPath, crs: Any = None) -> 
     """Save a feature for each row, in longitude and latitude as GeoJSON requires.
 
     Args:
-        obj: Sites or cells; or a table with the columns `x` and `y`, or with a column `geometry`
-            of GeoJSON mappings.
+        obj: Sites or cells, or a table with the columns `x` and `y`. A `geometry` of GeoJSON
+            mappings or texts, as hotspots have, takes the place of the points.
         path: Where to.
         crs: Of the coordinates, if `obj` does not say.
     """
     is_table = isinstance(obj, pd.DataFrame)
     frame = rows_of(obj)
-    if is_table and "geometry" in frame:
-        transform = _to_degrees(crs or obj.attrs.get("crs"))
+    if "geometry" in frame:
+        transform = _to_degrees(crs or obj.attrs.get("crs") or (None if is_table else crs_of(obj)))
         shapes = [_moved(shape, transform) for shape in frame.pop("geometry")]
     else:
         shapes = _points(obj, frame, crs)
@@ -112,11 +112,13 @@ def _to_degrees(crs: Any) -> Any:
 
 def _moved(shape: Any, transform: Any) -> Any:
     def moved(part: Any) -> Any:
-        if len(part) and np.ndim(part[0]) == 0:
+        if len(part) and np.isscalar(part[0]):
             return [round(value, 8) for value in transform(part[0], part[1])]
         return [moved(inner) for inner in part]
 
-    shape = getattr(shape, "__geo_interface__", shape)
+    shape = (
+        json.loads(shape) if isinstance(shape, str) else getattr(shape, "__geo_interface__", shape)
+    )
     return shape and {"type": shape["type"], "coordinates": moved(shape["coordinates"])}
 
 
