@@ -384,3 +384,33 @@ def test_probabilities_in_per_cent_and_their_events():
     np.testing.assert_array_equal(as_forecast(chances, observed > 5).event, [[0, 1, 0]])
     with pytest.raises(InputError, match="threshold="):
         as_forecast(chances, observed)
+
+
+@pytest.mark.parametrize("method", ["scale", "regression"])
+def test_a_calibration_is_told_from_a_forecast(method):
+    calibration = normal_forecast(inits=3).uncert.fit(method=method)
+    with pytest.raises(InputError, match=r"saved calibration.*--calibration FILE"):
+        as_forecast(calibration)
+
+
+def test_the_original_that_a_calibration_kept_is_raw():
+    both = normal_forecast().uncert.calibrate(method="scale", keep_original=True)
+    for source in (both, both.uncert.to_table()):
+        for variable, label in (("forecast", "in-sample"), ("forecast_raw", "raw")):
+            assert as_forecast(source, variable=variable).uncert.scores().evaluation == label
+
+
+def test_events_are_made_at_the_probabilities_own_threshold_side_and_units():
+    ds = normal_forecast()
+    chances = ds.uncert.events([9, 11], below=True).drop_vars("event")
+    result = as_forecast(chances, (ds.observed / 10).assign_attrs(units="cm"), threshold=11)
+    np.testing.assert_array_equal(result.event, ds.observed < 11)
+    np.testing.assert_array_equal(result.probability, chances.probability.sel(threshold=11))
+
+
+def test_a_threshold_or_side_that_the_probabilities_are_not_for_is_an_error():
+    events = normal_forecast().uncert.events(11)
+    with pytest.raises(OptionError, match="is 13, but the probabilities are for 11"):
+        as_forecast(events, threshold=13)
+    with pytest.raises(OptionError, match="above the threshold"):
+        as_forecast(events, threshold=11, below=True)

@@ -7,6 +7,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from long_tables import long_table
+from synthetic import normal_forecast
 
 from xuncert import as_forecast
 from xuncert.errors import InputError, LimitError, OptionError
@@ -252,3 +253,13 @@ def test_tables_past_the_limits_are_refused():
         as_forecast(scattered, layout="grid")
     with pytest.raises(LimitError, match="20,000 step"):
         as_forecast(scattered.assign(step=range(20_000)))
+
+
+def test_a_calibrated_table_keeps_its_evaluation():
+    ds = normal_forecast(inits=3, width=0.5)
+    table = ds.uncert.calibrate(ds.isel(init=[0, 1]), method="scale").uncert.to_table()
+    assert "lower_tail" not in table
+    again = as_forecast(table)
+    assert again["evaluation"].values.tolist() == ["in-sample", "in-sample", "transferred"]
+    pd.testing.assert_frame_equal(again.uncert.to_table(), table)
+    assert "evaluation" not in as_forecast(table.assign(evaluation="good")).coords

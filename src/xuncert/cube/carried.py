@@ -9,6 +9,8 @@ import xarray as xr
 from xuncert.cube.distribution import TAILS
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+FORMAT_KEY = "xuncert_calibration_format"
+"""The attribute that marks a saved calibration."""
 _OF_A_MAP = re.compile(r"stage\d+_[abc]")
 
 

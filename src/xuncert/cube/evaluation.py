@@ -11,13 +11,14 @@ HELD_OUT_IN_SPACE = "held-out in space"
 HELD_OUT_IN_TIME = "held-out in time"
 TRANSFERRED = "transferred"
 
-_WEAKEST_FIRST = (IN_SAMPLE, HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, TRANSFERRED, RAW)
+LABELS = (IN_SAMPLE, HELD_OUT_IN_SPACE, HELD_OUT_IN_TIME, TRANSFERRED, RAW)
+"""The weakest first."""
 
 
 def weakest(labels: Iterable[str]) -> str:
     """The label of results pooled from these. `raw` saw nothing, so it weakens no other."""
     present = set(labels)
-    return next((label for label in _WEAKEST_FIRST if label in present), RAW)
+    return next((label for label in LABELS if label in present), RAW)
 
 
 def evaluation_of(source: xr.Dataset | xr.DataArray, kept: Iterable[object]) -> xr.Variable:

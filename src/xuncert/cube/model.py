@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.carried import FORMAT_KEY, without_carried
 from xuncert.cube.crs import with_crs
 from xuncert.cube.dims import ORDER
 from xuncert.cube.hints import Hints
@@ -57,7 +58,7 @@ def in_model(obj: Any, given: Hints, observed: Any, for_observed: Hints) -> xr.D
             f"{type(obj).__name__}. For a file, use open_forecast()."
         )
     ds, choice = understood(ds, given)
-    ds = with_steps(gathered(ds, choice, given), choice.kind, given)
+    ds = with_steps(_with_own_labels(gathered(ds, choice, given), choice), choice.kind, given)
     if choice.kind == "forecast":
         ds = without_extra_dims(with_spread(ds, choice.names[0], given), "forecast", KNOWN_DIMS)
         ds = with_levels(ds, given)
@@ -69,6 +70,12 @@ def in_model(obj: Any, given: Hints, observed: Any, for_observed: Hints) -> xr.D
 
 def understood(ds: xr.Dataset, hints: Hints) -> tuple[xr.Dataset, Choice]:
     """With the data model's axes and CRS; and which variables are the forecast. Reads no data."""
+    if FORMAT_KEY in ds.attrs:
+        raise InputError(
+            "This is a saved calibration, not a forecast. Apply it to one, with "
+            "forecast.uncert.calibrate(xarray.open_dataset(path)) or "
+            "`xuncert calibrate FORECAST --calibration FILE`."
+        )
     choice = chosen_forecast(fields_of(ds, hints), hints)
     main = choice.names[0]
     if empty := [dim for dim, size in ds.variables[main].sizes.items() if not size]:
@@ -80,6 +87,15 @@ def with_axes(ds: xr.Dataset, main: Hashable, hints: Hints) -> xr.Dataset:
     """`select=` may name a dim as the input does, or as the data model does."""
     ds = selected(named_axes(selected(ds, hints.select), main, hints.dims), hints.select)
     return with_crs(ds, main, hints.crs)
+
+
+def _with_own_labels(ds: xr.Dataset, choice: Choice) -> xr.Dataset:
+    """The original that a calibration kept only shares the calibrated forecast's coordinates."""
+    attrs = ds.variables[choice.kind].attrs
+    kept = f"{choice.kind}_raw" in (choice.names[0], choice.stem, attrs.get("long_name"))
+    if not kept or "calibration_ids" in attrs:
+        return ds
+    return without_carried(ds).drop_vars("evaluation", errors="ignore")
 
 
 def _main_first(ds: xr.Dataset, main: str) -> xr.Dataset:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.carried import without_carried
 from xuncert.cube.dims import ORDER
 from xuncert.cube.levels import find_level, level_name, levels_of
 from xuncert.cube.table_layout import ROW, Column, columns_of
@@ -75,7 +76,7 @@ def _restored(values: Array, dtype: str) -> Any:
 
 
 def _long(ds: xr.Dataset) -> pd.DataFrame:
-    ds = ds.drop_vars([ROW, "spatial_ref"], errors="ignore")
+    ds = without_carried(ds).drop_vars([ROW, "spatial_ref"], errors="ignore")
     ds = ds.transpose(*ORDER, ..., missing_dims="ignore")
     variables = sorted((ds.variables[name] for name in ds.data_vars), key=lambda v: -v.size)
     sizes = {d: n for v in variables[:1] for d, n in v.sizes.items() if d != "quantile"}

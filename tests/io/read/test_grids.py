@@ -334,3 +334,9 @@ def test_a_truncated_file_is_named(tmp_path, form):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(InputError, match="cut"):
         open_forecast(path, levels=LEVELS).compute()
+
+
+@pytest.mark.parametrize("path", [None, 3, xr.Dataset({"rain": 1.0})])
+def test_what_is_no_path_is_told_so(path):
+    with pytest.raises(InputError, match="as_forecast"):
+        open_forecast(path)

@@ -175,3 +175,9 @@ def test_a_range_is_never_empty_and_holds_the_data(low, span):
 def test_levels_are_named_by_rounding():
     levels = [0.29, 0.025, np.float32(0.1), 0.05, 0.999]
     assert [level_name(level) for level in levels] == ["q29", "q2.5", "q10", "q05", "q99.9"]
+
+
+def test_maps_along_words_are_named_by_the_words(tmp_path, field):
+    sd = field([0, 1], [1, 0], UTM, "component_sd").expand_dims(component=["resampling", "alpha"])
+    expected = ["component_sd_resampling.tif", "component_sd_alpha.tif"]
+    assert names(to_geotiff(sd, tmp_path)) == expected

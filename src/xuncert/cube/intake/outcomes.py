@@ -7,8 +7,9 @@ import xarray as xr
 
 from xuncert.cube.hints import Hints
 from xuncert.cube.intake.observations import matched
+from xuncert.cube.times import labels_text
 from xuncert.cube.units import converted, same_units, units_of
-from xuncert.errors import InputError, UnitsError
+from xuncert.errors import InputError, OptionError, UnitsError
 from xuncert.stats.jit import Array
 
 
@@ -61,6 +62,9 @@ def _with_event(ds: xr.Dataset, hints: Hints) -> xr.Dataset:
     if units not in (None, "1") and same_units(units, "%"):
         probability = converted(ds["probability"].assign_attrs(units="%"), "1", "probability")
         ds = ds.assign(probability=probability.variable)
+    below = hints.below
+    if hints.threshold is not None:
+        ds, below = _at_threshold(ds, hints.threshold), _is_below(ds, hints.below)
     if "event" in ds or "observed" not in ds:
         return ds
     observed = ds["observed"].variable
@@ -69,11 +73,39 @@ def _with_event(ds: xr.Dataset, hints: Hints) -> xr.Dataset:
             _checked, observed, dask="parallelized", output_dtypes=[observed.dtype]
         )
         return ds.drop_vars("observed").assign(event=event)
-    happened = observed < hints.threshold if hints.below else observed > hints.threshold
+    units = units_of(ds["threshold"]) if "threshold" in ds.coords else None
+    if units and units_of(observed):
+        observed = converted(ds["observed"], units, "observed").variable
+    happened = observed < hints.threshold if below else observed > hints.threshold
     event = happened.astype(observed.dtype).where(np.isfinite(observed))
-    side = "below" if hints.below else "above"
+    side = "below" if below else "above"
     event.attrs = {"long_name": f"observed {side} {hints.threshold:g}"}
     return ds.assign(event=event)
+
+
+def _at_threshold(ds: xr.Dataset, threshold: float) -> xr.Dataset:
+    """Where the probabilities state their thresholds, `threshold=` must be one, and picks it."""
+    own = ds.coords.variables.get("threshold")
+    if own is None or own.dims not in ((), ("threshold",)) or own.dtype.kind not in "fiu":
+        return ds
+    found = np.flatnonzero(np.isclose(own.values, threshold, rtol=1e-6, atol=0))
+    if not len(found):
+        raise OptionError(
+            f"threshold= is {threshold:g}, but the probabilities are for "
+            f"{labels_text(np.ravel(own.values))}. Pass their own; another threshold needs the "
+            "forecast's quantiles."
+        )
+    return ds.isel(threshold=found[0]) if own.dims else ds
+
+
+def _is_below(ds: xr.Dataset, asked: bool | None) -> bool:
+    """The side of the threshold: as the probabilities state it, if they do."""
+    stated = ds.variables["probability"].attrs.get("relation")
+    if asked and stated == ">":
+        raise OptionError(
+            "below= is set, but the probabilities are of a value above the threshold. Leave it out."
+        )
+    return bool(asked) or stated == "<"
 
 
 def _checked(event: Array) -> Array:

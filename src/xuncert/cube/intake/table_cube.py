@@ -11,6 +11,7 @@ import xarray as xr
 
 from xuncert.blocks import on_threads, thread_count
 from xuncert.cube import limits
+from xuncert.cube.evaluation import LABELS, weakest
 from xuncert.cube.hints import Hints, shortlist
 from xuncert.cube.intake.columns import numbers_in
 from xuncert.cube.intake.lattice import axis_of
@@ -89,6 +90,8 @@ class TableCube:
     def add_the_rest(self, ids: Hashable | None) -> None:
         """The other columns as variables, and the ids as a coordinate if each cell has one."""
         dims, shape = tuple(self.rows.sizes), tuple(self.rows.sizes.values())
+        if "evaluation" in self.table and "evaluation" not in self.columns:
+            self._add_evaluation()
         for source in (name for name in self.table.columns if name not in self.columns):
             name, (values, fill) = self._free_name(source), _storable(self.table[source])
             attrs = {"long_name": str(source)}
@@ -110,6 +113,17 @@ class TableCube:
         if "quantile" in self.rows.sizes and "percentile" in map(plain, self.rows.used):
             ds["quantile"].attrs["units"] = "%"
         return ds
+
+    def _add_evaluation(self) -> None:
+        """A calibrated table says what its scores are evidence of, and must not pass for raw."""
+        labels, codes = axis_of(self.table["evaluation"], sort=False)
+        if codes.min() < 0 or not set(labels) <= set(LABELS):
+            return
+        per_init = self.rows.reduced(codes, ("init",), 0) if "init" in self.rows.sizes else None
+        self.coords["evaluation"] = (
+            weakest(labels) if per_init is None else ("init", labels.astype(str)[per_init])
+        )
+        self.columns["evaluation"] = self._column("evaluation", "evaluation")
 
     def _labelled(self, layers: Array, variable: Quantity, is_forecast: bool) -> xr.Variable:
         sizes = self.rows.sizes

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+import pandas as pd
+import xarray as xr
+
 from xuncert.errors import InputError
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -33,8 +36,9 @@ def input_files(paths: Paths) -> list[Path]:
 
     A list keeps its order. The files of a glob or folder are sorted by name, with 2 before 10.
     """
-    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not named or not all(isinstance(name, str | os.PathLike) for name in named):
+    named = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
+    is_data = isinstance(paths, xr.Dataset | pd.DataFrame)  # these iterate over their names
+    if is_data or not named or not all(isinstance(name, str | os.PathLike) for name in named):
         raise InputError(
             f"Expected a path, a glob or a list of paths, but got a {type(paths).__name__} with "
             "none. For data in memory, use as_forecast()."

@@ -47,6 +47,8 @@ def name_parts(coordinate: xr.DataArray) -> list[str]:
         texts = [file_safe(text_of(value, short=True)) for value in values]
     if coordinate.name == "threshold":
         prefix = _RELATIONS.get(coordinate.attrs.get("relation", ""), prefix)
+    elif all(isinstance(value, str) and value[:1].isalpha() for value in values):
+        prefix = ""  # a word needs no other word run into it
     elif values.dtype.kind in "ium" and len(values):
         texts = [text.zfill(max(map(len, texts))) for text in texts]
     if len({text.casefold() for text in texts}) < len(texts):
