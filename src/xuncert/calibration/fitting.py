@@ -44,6 +44,6 @@ def _observed_part(history: History, options: FitOptions) -> History:
 def _identity(fitted: xr.Dataset, options: FitOptions) -> str:
     """The same for two fits of one method on the same cases."""
     scaling = options.interval, options.coverage, options.tolerance
-    settings = (fitted.attrs["method"], carried_bounds(fitted), *scaling)
+    settings = (fitted.attrs["method"], carried_bounds(fitted), *scaling, sorted(map(str, fitted)))
     cases = b"".join(fitted[name].values.tobytes() for name in ("seen_fingerprint", "n_cases"))
     return hashlib.sha256(repr(settings).encode() + cases).hexdigest()[:16]

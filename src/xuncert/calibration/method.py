@@ -43,8 +43,10 @@ class Method:
         apply: From a forecast's Dataset, and a calibration whose steps match it one to one, to
             the calibrated values: lazy if the forecast is, sorted, and within the bounds.
         options: The fit options that are particular to it.
+        holds_out: Whether its fit returns `held_out`, so that no other sample is needed.
     """
 
     fit: Callable[[History, FitOptions, Bounds], Plan[Fitted]]
     apply: Callable[[xr.Dataset, xr.Dataset, Bounds], xr.DataArray]
     options: tuple[str, ...] = ()
+    holds_out: bool = False

@@ -5,7 +5,7 @@ from xuncert.calibration.history import History
 from xuncert.calibration.method import Method
 
 METHODS = {
-    "regression": Method(regression.fit, regression.apply, ("predictors",)),
+    "regression": Method(regression.fit, regression.apply, ("predictors",), holds_out=True),
     "damped": Method(damped.fit, damped.apply, ("predictors",)),
     "scale": Method(scale.fit, scale.apply, ("interval", "coverage", "tolerance")),
     "conformal": Method(conformal.fit, conformal.apply),

@@ -1,6 +1,7 @@
 """Fit and apply a calibration of quantiles: a method, then the tails, then any thresholds."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -53,16 +54,17 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     method = METHODS[name]
     guessing = isinstance(options.bounds, str) and options.bounds == "auto"
     bounds = likely_bounds(forecast) if guessing else checked_bounds(options.bounds)  # type: ignore[arg-type]
-    staged = options.thresholds is not None
-    folds = (yield from inner_folds(history)).labels if staged else xr.DataArray(np.int8(0))
-    census, raw, fitted = yield from together(
-        take_census(history), raw_sample(history, folds), method.fit(history, options, bounds)
-    )
+    plans: list[Plan[Any]] = [take_census(history), method.fit(history, options, bounds)]
+    if not method.holds_out:
+        staged = options.thresholds is not None
+        folds = (yield from inner_folds(history)).labels if staged else xr.DataArray(np.int8(0))
+        plans.append(raw_sample(history, folds))
+    census, fitted, *raw = yield from together(*plans)
     if guessing and not census.respects(bounds):
         bounds = Bounds()
         fitted = yield from method.fit(history, options, bounds)
     samples = fitted.held_out or calibrated_sample(
-        raw, forecast, lambda ds: method.apply(ds, fitted.parameters, bounds)
+        raw[0], forecast, lambda ds: method.apply(ds, fitted.parameters, bounds)
     )
     learnt = {**census.variables.variables, **_from_samples(samples, history, options, bounds)}
     calibration: xr.Dataset = fitted.parameters.assign(learnt)

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from faults import faulty, pinball
 
+import xuncert
 from xuncert.errors import GridMismatchError, InputError, OptionError, TooFewCasesError
 
 
@@ -154,3 +155,10 @@ def test_gaps_in_a_predictor_leave_none_in_the_result(with_model):
 def test_a_bad_predictor_is_named(with_model, make, error, text):
     with pytest.raises(error, match=text):
         with_model.uncert.fit(predictors=make(with_model))
+
+
+def test_local_bias_is_not_muddled_by_corrections_that_follow_the_forecast():
+    demo = xuncert.example("demo").isel(step=[0])
+    found, plain = demo.uncert.fit()["local_bias"], -demo.uncert.residual_mean()
+    np.testing.assert_array_equal(found.isnull(), plain.isnull())
+    assert abs(found - plain).max() < 0.1 * abs(plain).max()

@@ -78,7 +78,7 @@ def _fields_for(forecast: xr.DataArray, calibration: xr.Dataset) -> xr.Dataset:
     space = set(space_dims(calibration))
     names = [name for name, array in calibration.items() if space & set(array.dims)]
     names = [n for n in names if str(n).startswith(("local_", "predictor_")) or n in SITE_CELLS]
-    fields = calibration[names].drop_vars("step")
+    fields = calibration[names].drop_vars(["step", "local_bias"])
     fields = align_to(fields, forecast, "The calibration", subset=True, fix=_OTHER_GRID)
     if space_dims(fields) != space_dims(forecast):
         raise GridMismatchError(f"The calibration is not on the forecast's cells. {_OTHER_GRID}")
@@ -168,7 +168,7 @@ def _calibrate(
         for prefix in ("value_", "local_mean_")
     )
     nearby = list(given["nearby"].T) if "nearby" in given else []
-    shift, size = -given["local_bias"].astype(q.dtype), given["local_error"].astype(q.dtype)
+    shift, size = -given["local_offset"].astype(q.dtype), given["local_error"].astype(q.dtype)
     for hand in hands:
         shift -= given[f"local_{hand}"] * given[hand]
     for term, get in case_terms(values, levels, spread - tables.spread[row], nearby).items():

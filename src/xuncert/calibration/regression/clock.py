@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert.cube.times import kind_of
+from xuncert.errors import XuncertWarning
 from xuncert.stats.jit import Array
 
 HANDS = {
@@ -18,6 +19,7 @@ HANDS = {
 }
 """Each function of time, and the group that it is tried out in."""
 _LEAST_INITS = 6
+_DAYS_APART = 4
 _RIDGE = 0.05
 
 
@@ -48,6 +50,7 @@ class Clock(NamedTuple):
                 f"This calibration's bias follows time, but the forecast has no {self.source} "
                 f"({self.kind}), so it gets the bias at the end of the history, averaged over the "
                 f"year. Give it its date, as with assign_coords({self.source}=...).",
+                XuncertWarning,
                 stacklevel=2,
             )
             years, days = np.full((2, *shape), np.nan)
@@ -80,8 +83,10 @@ def clock_of(ds: xr.Dataset, known: Array) -> Clock:
     if not span > 0:
         return Clock()
     hands = ["trend"]
-    for name, turns, cycles in (("annual", years, span), ("daily", days, 365 * span)):
-        if kind == "dates" and cycles > 1 and abs(np.exp(2j * np.pi * turns[:, 0]).mean()) < 0.8:
+    # Inits weeks apart differ in their hour by accident, as mid-month stamps do.
+    is_daily = 365 * span > 1 > 365 * np.median(np.diff(np.sort(years[:, 0]))) / _DAYS_APART
+    for name, turns, is_seen in (("annual", years, span > 1), ("daily", days, is_daily)):
+        if kind == "dates" and is_seen and abs(np.exp(2j * np.pi * turns[:, 0]).mean()) < 0.8:
             hands += [f"{name}_cos", f"{name}_sin"]
     return Clock(tuple(hands), source, kind, float(np.nanmin(years)), float(np.nanmax(years)))
 

@@ -41,7 +41,7 @@ class _Recipe(NamedTuple):
 
     @property
     def outputs(self) -> list[str]:
-        return [BIAS, SIZE, *self.hands, *(f"mean_{name}" for name in self.norms.names)]
+        return ["bias", BIAS, SIZE, *self.hands, *(f"mean_{name}" for name in self.norms.names)]
 
     def at(self, steps: slice) -> "_Recipe":
         overall, shift, size = (
@@ -55,7 +55,7 @@ class _Recipe(NamedTuple):
 def local_fields(
     history: History, design: Design, models: Sequence[Model], raster: Raster | None
 ) -> dict[str, xr.Variable]:
-    """By name: bias, error size, each hand in use, and the mean of each covariate in use."""
+    """By name: bias, offset, error size, each hand in use, and the mean of each covariate in use."""
     ds, clock, norms = history.source, design.clock, design.norms
     topics = {term.topic for model in models for term in (*model.shift, *model.size)}
     hands = [k for k, hand in enumerate(clock.hands) if HANDS[hand] in topics]
@@ -171,7 +171,8 @@ def _fields(recipe: _Recipe, sums: Array, near: Neighbourhoods) -> Array:
         fields[field] += addend
         if field in recipe.hands and term.name != field:
             fields[BIAS] -= addend * recipe.hand_means[recipe.hands.index(field), :, None]
-    for name in (BIAS, SIZE, *recipe.hands):
+    fields["bias"][:] = local.mean_bias(near)
+    for name in ("bias", BIAS, SIZE, *recipe.hands):
         fields[name] *= (1 if name == SIZE else -1) * norms.unit[:, None]
     scale = np.where(np.isfinite(norms.scale), norms.scale, 0)[..., None]
     out[-len(scale) :] = np.where(own, norms.centre[..., None] + scale * local.levels, np.nan)

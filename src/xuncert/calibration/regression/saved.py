@@ -19,7 +19,8 @@ from xuncert.stats.jit import Array
 
 SITE_CELLS = ("site_row", "site_column")
 _LONG_NAMES = {
-    BIAS: "local bias that is corrected (median minus observed)",
+    "bias": "local bias in the history (median minus observed)",
+    BIAS: "part of the shift that is tied to the place, to be taken off",
     SIZE: "local mean absolute error after the correction",
     "trend": "rise of the local bias from the first init of the history to the last",
     "annual_cos": "local bias that goes with the cosine of the time of year",

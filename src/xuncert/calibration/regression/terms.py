@@ -18,7 +18,7 @@ from xuncert.stats.smoothing import Neighbourhoods, reach_of
 
 RADII, CASE_RADII = (1, 3, 9), (1, 3)
 HALO, CASE_HALO = reach_of(max(RADII)), reach_of(max(CASE_RADII))
-BIAS, SIZE = "bias", "error"
+BIAS, SIZE = "offset", "error"
 """The fields that terms add up to, beside one for each hand of the clock."""
 OWN, BLIND = range(2)
 """The model for places with a history of their own, and that for places without."""
@@ -80,7 +80,7 @@ class Local:
         self._share = 1 / np.maximum(self.count, 1)
         self.levels = sums[COVARIATES : COVARIATES + len(names)] * self._share
         bias = sums[ERROR] * self._share
-        scatter = (sums[SQUARES] - (self.count - 1) * bias**2).clip(0) * self._share
+        self._scatter = scatter = (sums[SQUARES] - (self.count - 1) * bias**2).clip(0) * self._share
         self.statistics = {
             BIAS: Statistic(bias, self.count),
             "pooled": self._pooled(bias),
@@ -118,6 +118,17 @@ class Local:
             yield hand, Term(f"{topic} of the median", topic, True, OWN), course
             for k, only, band in bands(hand):
                 yield hand, Term(f"{topic} {k}", topic, True, only, True), band
+
+    def mean_bias(self, near: Neighbourhoods) -> Array:
+        """Each place's mean error: what one pool's steps share, plus the rest, each denoised."""
+        own, count, _ = self.statistics[BIAS]
+        shared, total, _ = self.statistics["pooled"]
+        chance = self._scatter / np.maximum(count - 1, 1)
+        share = count / np.maximum(total, 1)
+        result = _denoised(shared, total, (chance * share**2).sum(0, keepdims=True), near)
+        if len(own) > 1:
+            result = result + _denoised(own - shared, count, chance * (1 - share), near)
+        return np.where(count > 0, result, np.nan)
 
     def _slope(self, hand: str, offset: int, mean: Array) -> Array:
         first = COVARIATES + len(self.names) + 3 * list(self.hands).index(hand)
@@ -167,6 +178,16 @@ def relative_spread(spread: Array, typical: Array) -> Array:
 
 def or_zero(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
+
+
+def _denoised(values: Array, count: Array, chance: Array, near: Neighbourhoods) -> Array:
+    """Values drawn to their neighbours', as far as their variance by `chance` explains the gap."""
+    (around,) = near.means(values, count, RADII[:1], values)
+    known = (count > 0).astype(values.dtype)
+    (noise,), (gap,) = (
+        near.means(v, known, RADII[1:2], 0) for v in (chance, (values - around) ** 2)
+    )
+    return np.asarray(values - (values - around) * noise / np.maximum(gap, noise + 1e-30))
 
 
 def _bands(
