@@ -414,3 +414,8 @@ def test_a_threshold_or_side_that_the_probabilities_are_not_for_is_an_error():
         as_forecast(events, threshold=13)
     with pytest.raises(OptionError, match="above the threshold"):
         as_forecast(events, threshold=11, below=True)
+
+
+def test_metres_are_not_labelled_as_degrees():
+    with pytest.raises(OptionError, match="no latitudes"):
+        as_forecast(normal_forecast(), crs="EPSG:4326")

@@ -1,5 +1,6 @@
 """The command line: names for users, with no logic and no state."""
 
+import io
 import sys
 from importlib.metadata import version
 
@@ -7,6 +8,7 @@ import typer
 
 from xuncert.cli import calibration, catalog, inspect, mapping, verification
 from xuncert.cli.display import show_error
+from xuncert.cli.options import refuse_expanded_globs
 from xuncert.errors import XuncertError
 
 app = typer.Typer(
@@ -42,7 +44,10 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a batch node's locale may lack ° or é
     try:
+        refuse_expanded_globs(sys.argv[2:])
         app(prog_name="xuncert")
     except (XuncertError, OSError, MemoryError) as error:
         show_error(error)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -12,6 +12,7 @@ import typer
 from pydantic import BaseModel
 
 from xuncert.cube.hints import Hints
+from xuncert.errors import OptionError
 from xuncert.jobs.specs.base import Cluster
 
 Given: TypeAlias = dict[str, Any]
@@ -65,6 +66,7 @@ class Group:
 
 HINTS = Group(Hints, "How to read the files", without=("threshold", "below"))
 CLUSTER = Group(Cluster, "Where to run")
+_OF_FILES = ("--history", "--history-observed", "--observed", "--predictor")
 
 
 def with_options(**groups: Group) -> Callable[[Command], Command]:
@@ -87,6 +89,18 @@ def with_options(**groups: Group) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def refuse_expanded_globs(words: Sequence[str]) -> None:
+    """In `today.nc --history runs/*.nc`, all runs but the first would be taken as the forecast."""
+    if not words or words[0].startswith("-"):
+        return
+    for option, first, second in zip(words, words[1:], words[2:], strict=False):
+        if option in _OF_FILES and not second.startswith("-"):
+            raise OptionError(
+                f"{option} takes one value, but is followed by {first} and {second}. Quote a glob, "
+                f"as in {option} 'runs/*.nc', or repeat {option} for each file."
+            )
 
 
 def source(path: object, observed: list[Path] | None, hints: Given) -> Given:

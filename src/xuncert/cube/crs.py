@@ -17,6 +17,8 @@ DEGREES = {
     "x": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
     "y": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
 }
+_LAST_LATITUDE = 91
+"""A cell's centre may lie a little past a pole."""
 _WKT_ATTRS = ("crs_wkt", "spatial_ref")
 _CRS_ATTRS = (*_WKT_ATTRS, "grid_mapping_name", "epsg_code", "proj4", "esri_pe_string")
 
@@ -60,6 +62,8 @@ def with_crs(ds: xr.Dataset, main: Hashable, hint: str | None, option: str = "cr
     if given is not None:
         _check_agreement(ds, stated, given, option)
     crs = stated or given or (parsed_crs("EPSG:4326") if _in_degrees(ds) else None)
+    if stated is None and crs is not None and crs.is_geographic:
+        _check_latitudes(ds, crs, option)
     ds = ds.drop_vars([holder, "spatial_ref"], errors="ignore").copy()
     for name, variable in ds.variables.items():
         variable.attrs.pop("grid_mapping", None)
@@ -167,6 +171,16 @@ def _check_agreement(
         f"{option}= says {crs_text(given)}, but the input {found}. {option}= labels coordinates "
         "and does not reproject them: leave it out."
     )
+
+
+def _check_latitudes(ds: xr.Dataset, crs: "pyproj.CRS", option: str) -> None:
+    y = ds.variables.get("y")
+    if y is not None and y.dtype.kind in "fiu" and (np.abs(y.values) > _LAST_LATITUDE).any():
+        raise OptionError(
+            f"The coordinates would be degrees in {crs_text(crs)}, but y runs from "
+            f"{np.nanmin(y.values):.9g} to {np.nanmax(y.values):.9g}, which are no latitudes. If "
+            f"they are projected, give that CRS as {option}=; if x and y are swapped, name them."
+        )
 
 
 @functools.lru_cache(maxsize=64)

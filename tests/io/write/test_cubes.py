@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import dask.array as da
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -158,3 +159,14 @@ def test_longitudes_that_the_file_rolls_come_back_as_they_were(name, tmp_path):
     (path,) = (ds.uncert.to_netcdf if name.endswith("nc") else ds.uncert.to_zarr)(tmp_path / name)
     assert xr.open_dataset(path).x.values.tolist() == list(range(-5, 10))
     xr.testing.assert_equal(xuncert.open_forecast(path).drop_vars("spatial_ref"), ds)
+
+
+def test_text_is_stored_as_characters_which_hdf5_survives_reopening(tmp_path):
+    ds = xr.Dataset(
+        {"note": ("site", np.array(["é", ""], object))},
+        {"site": ["Zürich", "b"], "evaluation": "in-sample"},
+    )
+    (path,) = to_netcdf(ds, tmp_path / "text.nc")
+    with netCDF4.Dataset(path) as file:
+        assert not [name for name, variable in file.variables.items() if variable.dtype is str]
+    xr.testing.assert_equal(xr.load_dataset(path), ds)

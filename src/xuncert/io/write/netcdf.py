@@ -27,7 +27,7 @@ def to_netcdf(obj: Labelled, path: StrPath) -> list[Path]:
 
 def write_netcdf(obj: Labelled, path: StrPath) -> Plan[list[Path]]:
     """`to_netcdf` as a plan of one pass, or of none if `obj` is in memory."""
-    ds = cf_dataset(obj)
+    ds = _with_text_as_characters(cf_dataset(obj))
     with staged(path, obj) as draft:
         require_room(draft, ds.nbytes + (1 << 16))
         arrays = _laid_out(ds, draft)
@@ -35,6 +35,14 @@ def write_netcdf(obj: Labelled, path: StrPath) -> Plan[list[Path]]:
         if any(write is not None for write in writes):
             yield writes
     return [Path(path)]
+
+
+def _with_text_as_characters(ds: xr.Dataset) -> xr.Dataset:
+    """With NetCDF-4's strings in it, a file that is opened again while open can crash HDF5."""
+    for variable in ds.variables.values():
+        if variable.dtype.kind in "OUT" and "dtype" not in variable.encoding:  # dates have one
+            variable.encoding["dtype"] = "S1"
+    return ds
 
 
 class _Reserver:
