@@ -89,9 +89,9 @@ def test_a_variable_in_days_stays_a_number_and_months_since_are_dates(tmp_path):
 @pytest.mark.parametrize(
     ("on_disk", "wanted"),
     [
-        ({}, {"init": 1, "step": 1, "y": 1000, "x": 1000}),
-        ({"init": 1, "step": 1, "y": 256, "x": 256}, {"init": 1, "step": 1, "y": 1024, "x": 1000}),
-        ({"init": 1, "step": 4, "y": 100, "x": 1000}, {"init": 1, "step": 4, "y": 300, "x": 1000}),
+        ({}, {"init": 5, "step": 1, "y": 191, "x": 1000}),
+        ({"init": 1, "step": 1, "y": 256, "x": 256}, {"init": 5, "step": 1, "y": 256, "x": 1000}),
+        ({"init": 1, "step": 4, "y": 100, "x": 1000}, {"init": 3, "step": 4, "y": 100, "x": 1000}),
         (
             {"init": 1, "step": 1, "y": 4000, "x": 1000},
             {"init": 1, "step": 1, "y": 2000, "x": 1000},
@@ -110,7 +110,7 @@ def test_a_large_file_is_cut_by_step_and_chunks_can_be_chosen(tmp_path, monkeypa
     ds = cube(inits=2)
     ds.rename(step="lead").transpose("quantile", ...).to_netcdf(tmp_path / "a.nc")
     result = open_forecast(tmp_path / "a.nc")
-    assert result.forecast.data.chunksize == (1, 1, 4, 5, 3)
+    assert result.forecast.data.chunksize == (2, 1, 2, 5, 3)
     assert result.observed.chunks == result.forecast.chunks[:-1]
     assert_same(result.forecast, ds.forecast)
     assert open_forecast(tmp_path / "a.nc", chunks={"y": 3}).chunks["y"] == (3, 1)

@@ -16,6 +16,8 @@ from xuncert.stats.jit import Array
 CHUNK_BYTES = 32 << 20
 _MOST_BYTES = 4 * CHUNK_BYTES
 """Beyond this a chunk is cut, even though a chunk on disk is then read more than once."""
+_INITS = 5
+"""Room is left for this many inits: what is kept per cell, across inits, then takes less memory."""
 _GROWN = ("x", "y", "site", "init")
 _STEPPED = ("step", "valid_time")
 
@@ -90,6 +92,7 @@ def chunk_sizes(variable: xr.Variable, siblings: int = 1) -> dict[Hashable, int]
             chunks[dim] = math.ceil(chunks[dim] / math.ceil(size_in_bytes() / _MOST_BYTES))
     for dim in (dim for dim in _GROWN if dim in chunks):
         units = math.ceil(sizes[dim] / chunks[dim])
-        parts = max(1, round(units / max(1, CHUNK_BYTES / size_in_bytes())))
+        to_come = 1 if dim == "init" else min(sizes.get("init", 1), _INITS) / chunks.get("init", 1)
+        parts = max(1, round(units / max(1, CHUNK_BYTES / size_in_bytes() / max(1, to_come))))
         chunks[dim] = min(sizes[dim], chunks[dim] * math.ceil(units / parts))
     return chunks
