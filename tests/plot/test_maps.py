@@ -285,3 +285,8 @@ def test_matplotlib_loads_only_when_a_plot_is_asked_for():
         "assert 'matplotlib' in sys.modules and 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_forecast_is_no_monte_carlo_result():
+    with pytest.raises(xuncert.InputError, match=r"plot\.forecast"):
+        normal_forecast().uncert.plot.monte_carlo()

@@ -18,7 +18,7 @@ class _Passes(Callback):
     """Counts dask's passes and the tasks of the present one. A cluster reports neither here."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.count = self.done = self.total = 0
 
     def _start_state(self, graph: Any, state: dict[str, Any]) -> None:

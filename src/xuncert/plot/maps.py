@@ -141,6 +141,11 @@ def monte_carlo(
     **options: Any,
 ) -> Figure:
     """Maps from `monte_carlo`, with the sample points, and hatching where it is not applicable."""
+    if "error_sd" not in result or result.sizes.get("step", 1) > 1:
+        raise InputError(
+            "plot.monte_carlo() draws the result of xuncert.monte_carlo(), and this is none. "
+            "For a forecast, use plot.forecast()."
+        )
     timeless = result.squeeze({"step"} & {*result.dims}).drop_vars(
         ["step", "evaluation"], errors="ignore"
     )

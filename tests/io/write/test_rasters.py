@@ -181,3 +181,8 @@ def test_maps_along_words_are_named_by_the_words(tmp_path, field):
     sd = field([0, 1], [1, 0], UTM, "component_sd").expand_dims(component=["resampling", "alpha"])
     expected = ["component_sd_resampling.tif", "component_sd_alpha.tif"]
     assert names(to_geotiff(sd, tmp_path)) == expected
+
+
+def test_an_error_map_is_not_named_for_a_threshold_beside_it(tmp_path, field):
+    sd = field([0, 1], [1, 0], UTM, "residual_sd").assign_coords(threshold=11.0)
+    assert names(to_geotiff(sd, tmp_path)) == ["residual_sd.tif"]

@@ -19,6 +19,7 @@ Period = tuple[np.datetime64, np.datetime64]
 _RANKS: dict[Hashable, int] = {"threshold": -2, "init": -1, "step": 1, "quantile": 2}
 _NAMED_SCALARS = ("threshold", "quantile")
 _OF_AN_EVENT = ("exceedance", "extrapolated", "probability", "probability_raw", "event")
+_OF_NO_EVENT = ("forecast", "predictive_sd", "residual_sd", "residual_mean", "residual_rmse")
 
 
 class Plane(NamedTuple):
@@ -158,8 +159,9 @@ def series_in(ds: xr.Dataset, place: Place) -> list[Series]:
         raise OutputError(f"None of {list(ds.data_vars)} is a map of numbers on the grid.")
     if "threshold" in ds.coords:
         maps = _with_relations(maps)
-    if "threshold" not in ds.dims and maps.keys() & set(_OF_AN_EVENT):
-        for name in maps.keys() - set(_OF_AN_EVENT):  # a scalar coordinate labels every variable
+    if "threshold" not in ds.dims:  # a scalar coordinate labels every variable
+        beside_events = maps.keys() - set(_OF_AN_EVENT) if maps.keys() & set(_OF_AN_EVENT) else ()
+        for name in {*beside_events, *(maps.keys() & set(_OF_NO_EVENT))}:
             maps[name] = maps[name].drop_vars("threshold", errors="ignore")
     names = sorted(maps, key=lambda name: name not in ("exceedance", "probability"))  # on top
     return [Series(name, maps[name], place) for name in names]
