@@ -125,8 +125,16 @@ def test_the_same_date_elsewhere_is_held_out_in_space():
 
 def test_calibrating_twice_is_refused():
     once = FUTURE.uncert.calibrate(ONE, method="scale")
-    with pytest.raises(CalibrationError, match="already"):
-        once.uncert.calibrate(ONE, method="scale")
+    for method in ("scale", "conformal"):
+        with pytest.raises(CalibrationError, match="already"):
+            once.uncert.calibrate(ONE, method=method)
+    chained = once.uncert.calibrate(ONE.uncert.calibrate(method="scale"), method="conformal")
+    assert len(chained.forecast.attrs["calibration_ids"].split()) == 2
+
+
+def test_what_was_derived_from_the_old_forecast_is_dropped():
+    result = ONE.assign(exceedance=ONE.uncert.exceedance(11)).uncert.calibrate()
+    assert not {"exceedance", "threshold"} & set(result.variables)
 
 
 def test_unseen_steps_are_refused_unless_told_what_to_do():

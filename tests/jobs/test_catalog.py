@@ -85,6 +85,15 @@ def test_the_catalog_at_the_root_is_the_one_that_ships():
 
 
 def test_the_package_and_its_help_load_nothing_heavy():
-    heavy = "numba matplotlib cartopy sklearn rioxarray rasterio distributed dask.array".split()
+    heavy = [
+        "numba",
+        "matplotlib",
+        "cartopy",
+        "sklearn",
+        "rioxarray",
+        "rasterio",
+        "distributed",
+        "dask.array",
+    ]
     code = f"import sys, xuncert.cli; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -104,6 +104,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(hindcast):
     [
         (["missing.nc"], "missing.nc does not exist"),
         (["future.nc"], "--history"),
+        (["hindcast.nc", "--history", "future.nc"], "--history-observed"),
         (["hindcast.nc", "--method", "scaled"], "Did you mean 'scale'"),
         (["hindcast.nc", "--threshold", "5,5"], "threshold"),
         (["hindcast.nc", "--bounds", "9,1"], "bounds"),

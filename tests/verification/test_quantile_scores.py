@@ -4,6 +4,7 @@ import xarray as xr
 from sklearn import metrics
 from synthetic import DECILES, at_sites, normal_forecast
 
+import xuncert
 from xuncert import InputError, LevelError, OptionError
 
 
@@ -95,3 +96,9 @@ def test_pooled_scores_carry_the_weakest_label():
     assert ds.uncert.scores().evaluation == "in-sample"
     assert ds.uncert.scores(by="init").evaluation.values.tolist() == labels
     assert normal_forecast().uncert.scores().evaluation == "raw"
+
+
+def test_forecasts_of_different_dates_are_not_compared():
+    ds = normal_forecast(inits=2)
+    with pytest.raises(InputError, match="same dates"):
+        xuncert.compare({"a": ds.isel(init=0), "b": ds.isel(init=1).drop_vars("observed")})

@@ -71,14 +71,14 @@ class Layout:
         return chunks
 
 
-def _unwrapped(function: Callable[..., Array], *chunks: Any) -> Array:
+def _unwrapped(function: Callable[..., Array], *chunks: Any, **options: Any) -> Array:
     """A chunk comes in a list per core dim. Asked to join those lists of one, dask would copy."""
     arrays = []
     for chunk in chunks:
         while isinstance(chunk, list):
             (chunk,) = chunk
         arrays.append(chunk)
-    return function(*arrays)
+    return function(*arrays, **options)
 
 
 def is_lazy(*objects: xr.DataArray | xr.Dataset) -> bool:

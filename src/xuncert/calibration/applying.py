@@ -29,10 +29,10 @@ def calibrated(
     raw = uncorrected(ds)
     identity = calibration.attrs["calibration_id"]
     earlier = str(raw.attrs.get("calibration_ids", "")).split()
-    if identity in earlier:
+    if identity in earlier or (earlier and not calibration.attrs["history_calibrated"]):
         raise CalibrationError(
-            "This forecast has been calibrated with this calibration already, and twice would "
-            "overcorrect it. Use it as it is, or start from the raw forecast."
+            "This forecast is calibrated already, and this fit would correct the same faults a "
+            "second time. Use it as it is, or start from the raw forecast."
         )
     steps, fitted = ds["step"].variable, calibration["step"].variable
     positions = stored.match_steps(steps, fitted, unseen_steps)
@@ -82,9 +82,8 @@ def with_forecast(ds: xr.Dataset, forecast: xr.DataArray, keep_original: bool) -
     derived = _OF_THE_OLD_QUANTILES if name == "forecast" else ()
     stale = [*derived, f"{name}_raw", "evaluation", *carried_coords(ds)]
     result = ds.drop_vars(stale, errors="ignore").assign({name: forecast.variable})
-    result = result.assign_coords(
-        {key: value for key, value in forecast.coords.variables.items() if key not in ds.xindexes}
-    )
+    new = forecast.coords.variables.items()
+    result = result.assign_coords({k: v for k, v in new if k not in (*ds.xindexes, *derived)})
     if not keep_original:
         return result
     original = ds[name].assign_attrs({UNCORRECTED: "true"} if carried_coords(result) else {})

@@ -24,6 +24,7 @@ def fit_history(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     return calibration.assign_coords(step=history.source["step"].variable).assign_attrs(
         stored.header(kind.name),
         n_inits=history.observed_inits,
+        history_calibrated=int("calibration_ids" in history.source[kind.variable].attrs),
         calibration_id=_identity(fitted, options),
         **record.attrs,
     )

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert.calibration.options import UnseenSteps
+from xuncert.cube.carried import FORMAT_KEY
 from xuncert.cube.matching import label_positions, on_one_scale
 from xuncert.cube.times import labels_text, unit_of
 from xuncert.errors import CalibrationError
@@ -13,15 +14,14 @@ from xuncert.stats.jit import Array
 
 FORMAT = 1
 """Raise this when the layout changes, and migrate older ones in `opened`."""
-_FORMAT_KEY = "xuncert_calibration_format"
 
 
 def header(kind: str) -> dict[str, Any]:
-    return {"title": "xuncert calibration", _FORMAT_KEY: FORMAT, "kind": kind}
+    return {"title": "xuncert calibration", FORMAT_KEY: FORMAT, "kind": kind}
 
 
 def is_calibration(obj: object) -> bool:
-    return isinstance(obj, xr.Dataset) and _FORMAT_KEY in obj.attrs
+    return isinstance(obj, xr.Dataset) and FORMAT_KEY in obj.attrs
 
 
 def opened(calibration: xr.Dataset) -> xr.Dataset:
@@ -31,7 +31,7 @@ def opened(calibration: xr.Dataset) -> xr.Dataset:
             "This is not a calibration made by fit() or `xuncert fit`. "
             "To fit on a past forecast, pass it as the history (--history)."
         )
-    if (version := calibration.attrs[_FORMAT_KEY]) != FORMAT:
+    if (version := calibration.attrs[FORMAT_KEY]) != FORMAT:
         raise CalibrationError(
             f"This calibration has format {version}, and this xuncert reads up to {FORMAT}. "
             "Upgrade xuncert, or fit again."

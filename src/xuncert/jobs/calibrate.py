@@ -94,6 +94,11 @@ def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
     outcome = Outcome({"Forecast": summary_of(job.forecast, forecast)})
     if job.history:
         history = open_for(job.history, job.threshold, job.below)
+        if "observed" not in history and "event" not in history:
+            raise InputError(
+                f"The history {job.history.name} has no observations to fit on. "
+                "Give them with --history-observed (in a catalog, as the history's `observed`)."
+            )
         check_compatible(forecast, history, fit_options(job))
         outcome.facts["History"] = summary_of(job.history, history)
     elif job.calibration:

@@ -11,7 +11,9 @@ from xuncert.blocks import map_cases
 from xuncert.cube.align import align_to
 from xuncert.cube.dims import observed_of
 from xuncert.cube.levels import levels_of, listed, same_levels
+from xuncert.cube.matching import label_positions
 from xuncert.cube.model import as_forecast
+from xuncert.cube.times import labels_text
 from xuncert.cube.units import units_of
 from xuncert.errors import GridMismatchError, InputError, LevelError, OptionError
 from xuncert.products import events
@@ -64,6 +66,13 @@ def _check_alike(name: str, ds: xr.Dataset, first: xr.Dataset, main: str) -> Non
             f"{name!r} has the dims {list(ds[main].dims)}, but the first forecast has "
             f"{list(first[main].dims)}. Select from one of them, so that they are alike."
         )
+    for label in ("init", "valid_time"):
+        dates = [each[label].variable for each in (ds, first) if label in each.coords]
+        if "init" not in ds.dims and len(dates) == 2 and not _share_a_date(*dates):
+            raise GridMismatchError(
+                f"{name!r} has the {label} {labels_text(dates[0].values)}, but the first forecast "
+                f"has {labels_text(dates[1].values)}. Compare forecasts of the same dates."
+            )
     if main == "forecast" and not same_levels(levels_of(ds), levels_of(first)):
         raise LevelError(
             f"{name!r} has the levels {listed(levels_of(ds))}, but the first forecast has "
@@ -75,6 +84,12 @@ def _check_alike(name: str, ds: xr.Dataset, first: xr.Dataset, main: str) -> Non
             f"{name!r} is not for the same threshold, or side of it, as the first forecast. "
             "Compare forecasts of one event."
         )
+
+
+def _share_a_date(one: xr.Variable, other: xr.Variable) -> bool:
+    """Labels of different kinds cannot be told apart."""
+    positions = label_positions(one, other)
+    return positions is None or bool((positions >= 0).any())
 
 
 def _same_event(one: xr.DataArray, other: xr.DataArray) -> bool:

@@ -152,7 +152,7 @@ def _weights(evidence: float, inits: int) -> tuple[float, float]:
     """
     few = 0.5 ** (inits - 1) if 1 < inits <= _FEW_INITS else 0.0
     trust = float(np.interp(evidence + 5 * few, _PROOF, (0, 1)))
-    hedge = float(np.interp(evidence, _OVERWHELMING, (few * 2 / 3, 0)))
+    hedge = float(np.interp(evidence, _OVERWHELMING, (few, 0)))
     return trust * (1 - hedge), trust * hedge + (1 - trust) * 2 * few
 
 
