@@ -87,13 +87,13 @@ def cube(cell_steps: int, inits: int | None = None) -> xr.Dataset:
 
 
 def seconds(call: Call, budget: float = 2.0) -> float:
-    """The best of 2 to 15 runs; the first also compiles. A run of over a minute stands alone."""
+    """The best of 2 to 15 runs; the first also compiles. A run of over 10 s stands alone."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 15 and sum(times[1:]) < budget):
         gc.collect()
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-        if times[0] > 60:
+        if times[0] > 10:
             break
     return min(times)

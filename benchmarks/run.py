@@ -1,6 +1,7 @@
 """Time every feature beside its peers: `python benchmarks/run.py [--sizes N...] [MODULE...]`."""
 
 import argparse
+import functools
 import importlib
 import platform
 from pathlib import Path
@@ -14,12 +15,16 @@ TARGETS_FROM = 1_000_000
 """Below this size, ratios are shown but not judged: fixed costs dominate both sides."""
 
 
+peer_seconds = functools.lru_cache(maxsize=4)(seconds)
+"""A peer that serves in several comparisons is timed once."""
+
+
 def row(comparison: Comparison, size: int) -> str:
     ours = {interface: seconds(call) for interface, call in comparison.ours.items()}
     first = next(iter(ours.values()))
     peers = []
     for name, peer in comparison.peers.items():
-        ratio = seconds(peer.call) / first
+        ratio = peer_seconds(peer.call) / first
         missed = size >= TARGETS_FROM and ratio < peer.target
         peers.append(f"{name} {ratio:.3g}x" + (f" (**target {peer.target:g}x**)" if missed else ""))
     copies = "" if comparison.cube is None else f"{first / seconds(comparison.cube.copy, 0.5):.1f}"

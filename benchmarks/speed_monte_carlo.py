@@ -39,13 +39,16 @@ def comparisons(cells: int) -> Iterator[Comparison]:
         options = {"target": "clay", "resample": SPLITS, "categorical": "soil"}
         return xuncert.monte_carlo(estimator, points, rasters, **options)
 
+    loops = {
+        model: partial(plain_loop, model, points, rasters) for model in (linear, splines, forest)
+    }
     for name, peer in (("linear", linear), ("gam", splines)):
-        loop = Peer(partial(plain_loop, peer, points, rasters), 20)
+        loop = Peer(loops[peer], 20)
         yield Comparison(
             f'`monte_carlo("{name}")`', {"numpy": partial(ours, name)}, {"plain loop": loop}
         )
     for name, own in (("spline pipeline", splines), ("forest", forest)):
-        loop = Peer(partial(plain_loop, own, points, rasters), 1.7)
+        loop = Peer(loops[own], 1.7)
         yield Comparison(
             f"`monte_carlo`, own {name}", {"numpy": partial(ours, own)}, {"plain loop": loop}
         )

@@ -12,8 +12,8 @@ from xuncert.accessor.products import ProductMethods
 from xuncert.accessor.verification import VerificationMethods
 
 
-@xr.register_dataset_accessor("uncert")  # type: ignore[no-untyped-call]
-@xr.register_dataarray_accessor("uncert")  # type: ignore[no-untyped-call]
+@xr.register_dataset_accessor("uncert")
+@xr.register_dataarray_accessor("uncert")
 class UncertAccessor(
     CalibrationMethods, ProductMethods, VerificationMethods, FileMethods, PlotMethods
 ):

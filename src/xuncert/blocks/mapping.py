@@ -64,4 +64,4 @@ def _map_block(
 
     width = pieces.widest([*arrays, out], ndim)
     pieces.on_threads(fill_piece, list(pieces.cut(shape, width)), threads)
-    return out
+    return np.asarray(out)

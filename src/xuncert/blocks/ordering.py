@@ -1,4 +1,4 @@
-"""The order in which a pass reads its chunks, so that few are in memory at once.
+"""Run one pass, reading its chunks in such an order that few are in memory at once.
 
 When many results share a pass, dask works towards one of them at a time, and holds every chunk
 that the others still need: the whole input. Here the order comes from a dry run of the graph
@@ -6,16 +6,15 @@ with one rule. Whatever is largest in memory says what to start next, namely a t
 waiting for. Both of dask's schedulers then run whatever is ready before they start anything new.
 """
 
-import contextlib
 import heapq
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
-from dask.base import unpack_collections
+from dask.base import annotate, compute, get_scheduler, unpack_collections
+from dask.blockwise import optimize_blockwise
 from dask.callbacks import Callback
 from dask.core import flatten, reverse_dict, toposort
 from dask.highlevelgraph import HighLevelGraph
@@ -24,22 +23,25 @@ _WORTHWHILE_BYTES = 2**27
 """A pass whose every array is smaller than this can be run in any order."""
 
 
-@contextlib.contextmanager
-def frugal_order(request: Any) -> Iterator[None]:
-    """Within the block, computing `request` follows this order, on threads or on a cluster."""
-    collections = unpack_collections(request)[0]
-    graphs = [collection.__dask_graph__() for collection in collections]
-    graph = HighLevelGraph.merge(*graphs)
+def one_pass(request: Any) -> Any:
+    """`request` with its dask collections computed, on threads or on a cluster."""
+    collections, repack = unpack_collections(request)
+    graph = HighLevelGraph.merge(*(each.__dask_graph__() for each in collections))
+    # Left to itself, dask would fuse each read into each of its uses, and so read once for each.
     if max(_bytes(graph, "shape").values(), default=0) < _WORTHWHILE_BYTES:
-        yield
-        return
-    keys = set(flatten([collection.__dask_keys__() for collection in collections]))
-    order = _dry_run(graph.cull(keys).get_all_dependencies(), _bytes(graph, "chunksize"))
+        return compute(request, optimize_graph=False)[0]
+    keys, sizes = [each.__dask_keys__() for each in collections], _bytes(graph, "chunksize")
+    graph = optimize_blockwise(graph, list(flatten(keys))).cull(set(flatten(keys)))
+    order = _dry_run(graph.get_all_dependencies(), sizes)
     priority = partial(_priority, {key: -rank for rank, key in enumerate(order)})
     # The threaded scheduler takes no priorities, but starts tasks from the end of this list.
     on_threads = Callback(start_state=lambda _, state: state["ready"].sort(key=priority))
-    with dask.annotate(priority=priority), on_threads:
-        yield
+    with annotate(priority=priority), on_threads:
+        results = get_scheduler(collections=collections)(graph, keys)
+    finishes = (each.__dask_postcompute__() for each in collections)
+    return repack([f(result, *more) for result, (f, more) in zip(results, finishes, strict=True)])[
+        0
+    ]
 
 
 def _priority(priorities: Mapping[Hashable, int], key: Hashable) -> int:
@@ -57,7 +59,8 @@ def _bytes(graph: HighLevelGraph, extent: str) -> dict[Hashable, float]:
 
 
 def _dry_run(needs: Mapping[Any, Set[Any]], sizes: Mapping[Hashable, float]) -> Sequence[Hashable]:
-    users, depth = reverse_dict(needs), {}
+    users = reverse_dict(needs)
+    depth: dict[Hashable, int] = {}
     for key in toposort(dict.fromkeys(needs), dependencies=needs):
         depth[key] = max((depth[need] + 1 for need in needs[key]), default=0)
     # Popped from the end: the deepest input first, since a shallow one would only wait for it.

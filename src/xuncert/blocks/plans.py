@@ -14,9 +14,9 @@ import contextlib
 from collections.abc import Generator
 from typing import Any, TypeAlias, TypeVar, cast
 
-from dask.base import compute, is_dask_collection
+from dask.base import is_dask_collection
 
-from xuncert.blocks.ordering import frugal_order
+from xuncert.blocks.ordering import one_pass
 
 T = TypeVar("T")
 Plan: TypeAlias = Generator[Any, Any, T]
@@ -58,19 +58,13 @@ def run(plan: Plan[T]) -> T:
             request = next(plan)
             while True:
                 try:
-                    answer = _one_pass(request)
+                    answer = one_pass(request)
                 except Exception as error:
                     request = plan.throw(error)
                 else:
                     request = plan.send(answer)
         except StopIteration as stop:
             return cast(T, stop.value)
-
-
-def _one_pass(request: Any) -> Any:
-    # Optimising would fuse each reader into each consumer, and so read once for each.
-    with frugal_order(request):
-        return compute(request, optimize_graph=False)[0]
 
 
 def _offer(plan: Plan[Any], error: Exception) -> None:

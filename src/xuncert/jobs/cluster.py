@@ -15,6 +15,14 @@ from xuncert.jobs.specs.base import Cluster
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
+_SETTINGS = {
+    # A stolen task takes its chunk with it, which costs more than the task.
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.profile.enabled": False,
+    # By default a worker hands each freed array back to the system, which slows the kernels.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
 
 
 def is_distributed(cluster: Cluster) -> bool:
@@ -45,8 +53,7 @@ def running_on(cluster: Cluster) -> Iterator[None]:
     from distributed import KilledWorker
 
     with contextlib.ExitStack() as stack:
-        # A stolen task takes its chunk with it, which costs more than the task.
-        stack.enter_context(dask.config.set({"distributed.scheduler.work-stealing": False}))
+        stack.enter_context(dask.config.set(_SETTINGS))
         client = _connect(cluster, stack)
         try:
             client.wait_for_workers(1, timeout=cluster.wait)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from xuncert.cube.bounds import Bounds, carried_bounds
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
+from xuncert.cube.times import label_text
 from xuncert.jobs.evidence import MODELS, evidence_in
 from xuncert.jobs.outcome import Outcome
 
@@ -30,7 +31,7 @@ def add_calibration(outcome: Outcome, calibration: xr.Dataset) -> None:
         outcome.facts["Bounds"] = f"{bounds.lower:g} to {bounds.upper:g}"
     if "choice" in calibration and calibration.sizes["step"] <= _MOST_STEPS:
         for step, choice in calibration["choice"].to_series().items():
-            outcome.facts[f"Step {step}"] = str(choice)
+            outcome.facts[f"Step {label_text(step)}"] = str(choice)
     if crossed := int(calibration.get("n_crossed", xr.DataArray(0)).sum()):
         outcome.notes.append(f"The quantiles of {crossed:,} fitted cases crossed, and were sorted.")
     if "stage_method" in calibration:
@@ -92,7 +93,11 @@ def _rows(by_step: xr.Dataset, pooled: xr.Dataset, shown: Sequence[str]) -> list
         "step",
         *(f"{_SHORT.get(name, name)}\n{model}" for name in shown for model in MODELS),
     ]
-    return [headings, *(row(step, by_step.sel(step=step)) for step in steps), row("all", pooled)]
+    return [
+        headings,
+        *(row(label_text(step), by_step.sel(step=step)) for step in steps),
+        row("all", pooled),
+    ]
 
 
 def figure(value: float) -> str:

@@ -71,10 +71,10 @@ def crps(
             total[i] += (ends[i] - starts[i]) * (below if passed else above if ahead else around)
             segment[i] += passed
     for i in range(len(q)):
-        j = np.uint64(np.int64(segment[i]))
-        rise = slope(q, i, z, j)
-        at = place(q, i, z, tails, inside[i], j, inside[i] >= q[i, j])
-        total[i] += rise * normal_crps(at) if rise > 0 else abs(inside[i] - q[i, j])
+        k = np.uint64(np.int64(segment[i]))
+        rise = slope(q, i, z, k)
+        at = place(q, i, z, tails, inside[i], k, inside[i] >= q[i, k])
+        total[i] += rise * normal_crps(at) if rise > 0 else abs(inside[i] - q[i, k])
         if tails[i, LOWER] != 0 or shape.lower > -np.inf:
             total[i] += _tail(z[0], at, slope(q, i, z, 0), tails[i, LOWER], q[i, 0] - shape.lower)
         if tails[i, UPPER] != 0 or shape.upper < np.inf:

@@ -12,6 +12,7 @@ import numba
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -25,7 +26,7 @@ def lean_kernel(function: F) -> F:
 
     numba otherwise counts each array into and out of every `inline` call, at 40 ns a case.
     """
-    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", _nrt=False))
+    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", **_UNCOUNTED))
 
 
 def inline(function: F) -> F:
@@ -33,4 +34,4 @@ def inline(function: F) -> F:
 
     As in a `lean_kernel`, they can neither make nor return arrays.
     """
-    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))
+    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", **_UNCOUNTED))

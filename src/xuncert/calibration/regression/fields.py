@@ -55,7 +55,7 @@ class _Recipe(NamedTuple):
 def local_fields(
     history: History, design: Design, models: Sequence[Model], raster: Raster | None
 ) -> dict[str, xr.Variable]:
-    """By name: bias, offset, error size, each hand in use, and the mean of each covariate in use."""
+    """By name: bias, offset, error size, each hand in use, and each used covariate's mean."""
     ds, clock, norms = history.source, design.clock, design.norms
     topics = {term.topic for model in models for term in (*model.shift, *model.size)}
     hands = [k for k, hand in enumerate(clock.hands) if HANDS[hand] in topics]
