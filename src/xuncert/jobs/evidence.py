@@ -84,11 +84,6 @@ def evidence_in(calibration: xr.Dataset) -> Evidence:
     return Evidence(*(_restored(part, calibration) for part in Evidence._fields))
 
 
-def scores_in(calibration: xr.Dataset) -> xr.Dataset | None:
-    """The held-out scores along `model` and `step`, if the calibration has them."""
-    return _restored("scores", calibration)
-
-
 def scores_table(scores: xr.Dataset) -> pd.DataFrame:
     """A row per model, any threshold, and step."""
     dims = [dim for dim in ("model", "threshold", "step") if dim in scores.dims]

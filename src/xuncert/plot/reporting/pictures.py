@@ -72,9 +72,13 @@ def of_history(calibration: xr.Dataset, several_inits: bool) -> Iterator[Picture
     """With one init, the SD leaves out the error that neighbours share, so the RMSE is shown."""
     name = "residual_sd" if several_inits else "residual_rmse"
     what = "How much past errors varied" if several_inits else "The size of past errors"
-    if _is_map(calibration, name):
-        draw = partial(maps.field, _shown(calibration[[name]]), name)
-        yield Picture(draw, f"{what}, after calibration, on held-out cases.")
+    captions = {
+        "local_bias": "Where the raw forecast was too high (red) or too low (blue), on average.",
+        name: f"{what}, after calibration, on held-out cases.",
+    }
+    for shown, caption in captions.items():
+        if _is_map(calibration, shown):
+            yield Picture(partial(maps.field, _shown(calibration[[shown]]), shown), caption)
 
 
 def of_runs(result: xr.Dataset) -> Iterator[Picture]:
