@@ -86,11 +86,11 @@ def cube(cell_steps: int, inits: int | None = None) -> xr.Dataset:
     return xuncert.as_forecast(ds if inits else ds.isel(init=0, drop=True), crs="EPSG:32633")
 
 
-def seconds(call: Call, budget: float = 2.0) -> float:
+def seconds(call: Call, budget: float = 1.0) -> float:
     """The best of 2 to 15 runs; the first also compiles. A run of over 10 s stands alone."""
     times: list[float] = []
+    gc.collect()
     while len(times) < 2 or (len(times) < 15 and sum(times[1:]) < budget):
-        gc.collect()
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

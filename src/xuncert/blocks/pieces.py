@@ -83,8 +83,10 @@ def _unwrapped(function: Callable[..., Array], *chunks: Any, **options: Any) -> 
 
 def is_lazy(*objects: xr.DataArray | xr.Dataset) -> bool:
     """Whether any of the objects holds its data in dask."""
-    arrays = (o.data_vars.values() if isinstance(o, xr.Dataset) else [o] for o in objects)
-    return any(a.chunks is not None for a in itertools.chain.from_iterable(arrays))
+    arrays: list[Any] = []
+    for each in objects:
+        arrays += each.data_vars.variables.values() if isinstance(each, xr.Dataset) else [each]
+    return any(array.chunks is not None for array in arrays)
 
 
 def labelled(

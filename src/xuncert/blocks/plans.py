@@ -14,6 +14,7 @@ import contextlib
 from collections.abc import Generator
 from typing import Any, TypeAlias, TypeVar, cast
 
+import xarray as xr
 from dask.base import is_dask_collection
 
 from xuncert.blocks.ordering import one_pass
@@ -24,7 +25,11 @@ Plan: TypeAlias = Generator[Any, Any, T]
 
 def computed(lazy: T) -> Plan[T]:
     """One pass: the value of a dask or xarray object. What is in memory comes straight back."""
-    return cast(T, (yield lazy)) if is_dask_collection(lazy) else lazy
+    if isinstance(lazy, xr.DataArray):  # as below, without the Dataset that xarray makes for it
+        needed = any(v.chunks is not None for v in (lazy.variable, *lazy.coords.variables.values()))
+    else:
+        needed = is_dask_collection(lazy)
+    return cast(T, (yield lazy)) if needed else lazy
 
 
 def together(*plans: Plan[Any]) -> Plan[list[Any]]:

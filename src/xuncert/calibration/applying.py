@@ -1,5 +1,8 @@
 """Apply a calibration to a forecast, and record that on the result."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -58,9 +61,8 @@ def calibrated(
         attrs["unseen_steps"] = f"{unseen_steps}: {', '.join(map(str, unseen))}"
     result = raw.copy(deep=False, data=values.transpose(*raw.dims).data)
     result.attrs, result.encoding = attrs, {}
-    result.coords.update(carried)
     labels = seen.evaluation(ds, matched) if label is None else xr.Variable((), label)
-    return labelled(result, labels)
+    return labelled(result, labels, carried)
 
 
 def uncorrected(ds: xr.Dataset) -> xr.DataArray:
@@ -68,12 +70,14 @@ def uncorrected(ds: xr.Dataset) -> xr.DataArray:
     return without_carried(ds[kind_of(ds).variable])
 
 
-def labelled(forecast: xr.DataArray, labels: xr.Variable) -> xr.DataArray:
+def labelled(
+    forecast: xr.DataArray, labels: xr.Variable, others: Mapping[Any, xr.Variable] | None = None
+) -> xr.DataArray:
     """With `evaluation` along `init`, where there is one. What was in-sample stays so."""
     labels = labels.set_dims({dim: n for dim, n in forecast.sizes.items() if dim == "init"})
     if "evaluation" in forecast.coords:
         labels = labels.where(forecast["evaluation"].variable != IN_SAMPLE, IN_SAMPLE)
-    return forecast.assign_coords(evaluation=labels)
+    return forecast.assign_coords({"evaluation": labels, **(others or {})})
 
 
 def with_forecast(ds: xr.Dataset, forecast: xr.DataArray, keep_original: bool) -> xr.Dataset:

@@ -58,11 +58,12 @@ def _census(quantiles: Array, observed: Array) -> Array:
     state = np.full((len(quantiles), _WIDTH), np.inf)
     for q, y, row in zip(quantiles, observed, state, strict=True):
         row[_CROSSED] = 0
+        _tally(q, y, row)  # before the check, as in `on_tidy_rows`
         if not is_tidy(q):
-            q, y = q[np.isfinite(y)], y[np.isfinite(y)]
+            q, y, row[:] = q[np.isfinite(y)], y[np.isfinite(y)], np.inf
             row[_CROSSED] = tidy_in_place(q)
             q.flags.writeable = y.flags.writeable = False
-        _tally(q, y, row)
+            _tally(q, y, row)
     return state
 
 

@@ -57,7 +57,7 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     plans: list[Plan[Any]] = [take_census(history), method.fit(history, options, bounds)]
     if not method.holds_out:
         staged = options.thresholds is not None
-        folds = (yield from inner_folds(history)).labels if staged else xr.DataArray(np.int8(0))
+        folds = (yield from inner_folds(history)).labels if staged else None
         plans.append(raw_sample(history, folds))
     census, fitted, *raw = yield from together(*plans)
     if guessing and not census.respects(bounds):

@@ -16,14 +16,19 @@ from xuncert.cube.dims import space_dims
 from xuncert.stats.jit import Array
 from xuncert.stats.rows import tidy
 
-_PER_STEP, _IN_ALL, _LEAST_PER_STEP = 20_000, 300_000, 2_000
+_FOR_TAILS, _FOR_THRESHOLDS, _IN_ALL, _LEAST_PER_STEP = 8_000, 20_000, 300_000, 2_000
 
 
-def raw_sample(history: History, folds: xr.DataArray) -> Plan[list[HeldOut]]:
-    """Per step, about as many observed cases as are wanted, if there are more."""
+def raw_sample(history: History, folds: xr.DataArray | None) -> Plan[list[HeldOut]]:
+    """Per step, about as many observed cases as are wanted, if there are more.
+
+    Only thresholds need `folds`, and they need more cases than tails do.
+    """
     forecast, observed = history.source["forecast"], history.observed
     steps, space = forecast.sizes["step"], space_dims(forecast)
-    wanted = min(_PER_STEP, max(_LEAST_PER_STEP, _IN_ALL // steps))
+    most = _FOR_TAILS if folds is None else _FOR_THRESHOLDS
+    folds = xr.DataArray(np.int8(0)) if folds is None else folds
+    wanted = min(most, max(_LEAST_PER_STEP, _IN_ALL // steps))
     excess = history.counts.values[history.known.values].sum() / (steps * wanted)
     lattice = {}
     for left, dim in enumerate(sorted(space, key=forecast.sizes.__getitem__)):

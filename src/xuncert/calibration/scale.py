@@ -19,9 +19,11 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import Interval, exactly, interval_of, levels_of, listed
 from xuncert.errors import CalibrationError, OptionError, TooFewCasesError
 from xuncert.stats.distribution import Position, between, position_of
-from xuncert.stats.jit import Array, lean_kernel
+from xuncert.stats.jit import Array, kernel, lean_kernel
 from xuncert.stats.order import order_statistics
-from xuncert.stats.rows import clamp, tidy
+from xuncert.stats.rows import clamp, on_tidy_rows, tidy
+
+_TILE = 512
 
 
 def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
@@ -101,27 +103,34 @@ def _count_covered(interval: Interval, q: Array, observed: Array) -> Array:
 
 def _needed(median: Position, interval: Interval, q: Array, observed: Array, out: Array) -> None:
     epsilon = float(np.finfo(q.dtype).eps)
-    _needed_factors(tidy(q), observed, *median, interval.low, interval.high, epsilon, out)
+    on_tidy_rows(_needed_factors, q, observed, *median, interval.low, interval.high, epsilon, out)
 
 
-@lean_kernel
+@kernel
 def _needed_factors(
     q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float, out: Array
 ) -> None:
     """The factor that just covers each case, raised a hair where rounding would miss it."""
     rounded = q.dtype.type
-    for i in range(len(q)):
-        median = between(q, i, index, share)
-        error = y[i] - median
-        up, down = q[i, high] - median, median - q[i, low]
-        factor = np.float64(rounded(max(error / up, -error / down)))
-        if (rounded(median + factor * up) < y[i]) | (rounded(median - factor * down) > y[i]):
-            factor *= 1 + 2 * epsilon * (1 + abs(y[i] / error))
-        out[i] = 0.0 if error == 0 else factor if np.isfinite(error) else np.nan
+    medians, lows, highs = np.empty(_TILE), np.empty(_TILE, q.dtype), np.empty(_TILE, q.dtype)
+    for start in range(0, len(q), _TILE):
+        rows, outcomes, needed = q[start : start + _TILE], y[start:], out[start:]
+        for i in range(len(rows)):
+            medians[i] = between(rows, i, index, share)
+            lows[i], highs[i] = rows[i, np.uint64(low)], rows[i, np.uint64(high)]
+        for i in range(len(rows)):  # on its own, over adjacent values, this loop vectorises
+            median, outcome = medians[i], outcomes[i]
+            error, up, down = outcome - median, highs[i] - median, median - lows[i]
+            factor: float = np.float64(rounded(abs(error) / (up if error > 0 else down)))
+            top, bottom = rounded(median + factor * up), rounded(median - factor * down)
+            raised = factor * (1 + 2 * epsilon * (1 + abs(outcome / error)))
+            factor = raised if (top < outcome) | (bottom > outcome) else factor
+            factor = factor if abs(error) < np.inf else np.nan
+            needed[i] = 0.0 if error == 0 else factor
 
 
 def _scale(median: Position, bounds: Bounds, q: Array, factors: Array, out: Array) -> None:
-    _stretch(tidy(q), factors, *median, *bounds, out)
+    on_tidy_rows(_stretch, q, factors, *median, *bounds, out)
 
 
 @lean_kernel

@@ -44,7 +44,7 @@ def checked_levels(levels: float | Iterable[float]) -> Array:
 
 
 def levels_of(obj: xr.Dataset | xr.DataArray) -> Array:
-    return np.asarray(obj["quantile"].values, np.float64)
+    return np.asarray(obj.coords.variables["quantile"].values, np.float64)
 
 
 def find_level(levels: Array, level: float) -> int | None:

@@ -51,7 +51,8 @@ def position_of(level: float, levels: Array) -> Position:
 @inline
 def between(q: Array, i: int, index: int, share: float) -> float:
     """The value at a position on the straight line through two quantiles, exact at both."""
-    start, end = np.float64(q[i, index]), np.float64(q[i, index + 1])
+    here = np.uint64(index)  # unsigned: no check for negatives
+    start, end = np.float64(q[i, here]), np.float64(q[i, here + np.uint64(1)])
     return float(end if share == 1 else start + share * (end - start))
 
 

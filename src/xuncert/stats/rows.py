@@ -1,5 +1,8 @@
 """Rows of quantiles in the form that kernels assume: ascending and finite, or all NaN."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from xuncert.stats.jit import Array, inline, kernel
@@ -14,6 +17,17 @@ def tidy(quantiles: Array) -> Array:
     tidy_in_place(result)
     result.flags.writeable = False
     return result.reshape(quantiles.shape)
+
+
+def on_tidy_rows(fill: Callable[..., None], quantiles: Array, *arguments: Any) -> None:
+    """`fill(tidy(quantiles), *arguments)`, for a quick kernel that is safe on any rows.
+
+    It runs first and is checked after: its arithmetic then hides the wait for memory, and the
+    check reads from the cache. Rows are seldom untidy, and then it runs again.
+    """
+    fill(quantiles, *arguments)
+    if (rows := tidy(quantiles)) is not quantiles:
+        fill(rows, *arguments)
 
 
 @kernel
