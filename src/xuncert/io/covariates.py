@@ -15,7 +15,7 @@ from xuncert.errors import InputError
 from xuncert.io.read.faults import naming
 from xuncert.io.read.formats import BAND, Part, opened_parts
 from xuncert.io.read.lazy import chunked
-from xuncert.io.read.paths import FORMATS, Paths, format_of, input_files
+from xuncert.io.read.paths import TABLES, Paths, format_by_name, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.montecarlo.points import has_column
 from xuncert.montecarlo.rasters import layers_in, on_one_grid
@@ -82,7 +82,7 @@ def only_layer(rasters: xr.Dataset, name: str | None) -> xr.DataArray:
 
 
 def is_table(path: Path) -> bool:
-    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix) in ("CSV", "Parquet")
+    return format_by_name(path) in TABLES
 
 
 def _is_path(value: Any) -> bool:

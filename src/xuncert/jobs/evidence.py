@@ -84,6 +84,11 @@ def evidence_in(calibration: xr.Dataset) -> Evidence:
     return Evidence(*(_restored(part, calibration) for part in Evidence._fields))
 
 
+def is_below(calibration: xr.Dataset) -> bool:
+    """Whether its events are values below their thresholds."""
+    return calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
+
+
 def scores_table(scores: xr.Dataset) -> pd.DataFrame:
     """A row per model, any threshold, and step."""
     dims = [dim for dim in ("model", "threshold", "step") if dim in scores.dims]

@@ -18,7 +18,7 @@ from xuncert.cube.times import labels_text, unit_of
 from xuncert.cube.units import units_of
 from xuncert.errors import XuncertError
 from xuncert.io.read.formats import opened_parts
-from xuncert.io.read.paths import format_of, input_files
+from xuncert.io.read.paths import TABLES, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.sources import open_source
@@ -61,7 +61,7 @@ def contents(source: Source) -> Outcome:
     with contextlib.suppress(XuncertError):
         path = input_files(source.path)[0]
         outcome.facts["File"] = _files_text(source)
-        if (form := format_of(path)) in ("CSV", "Parquet"):
+        if (form := format_of(path)) in TABLES:
             table = read_table(path, decimal=source.hints.decimal)
             outcome.facts |= {"Rows": f"{len(table):,}", "Columns": shortlist(table.columns, 60)}
             return outcome

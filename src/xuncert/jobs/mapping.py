@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn.utils import all_estimators
 
 from xuncert.cube.crs import crs_of
+from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
 from xuncert.cube.hints import suggestion
 from xuncert.errors import OptionError
 from xuncert.io import write
@@ -150,7 +151,7 @@ def _write_points(
 def _scores_table(result: xr.Dataset) -> pd.DataFrame:
     scores = {name: [array.values[()]] for name, array in result.items() if not array.ndim}
     return pd.DataFrame(
-        {"model": result.attrs["estimator"], "evaluation": "held-out in space"} | scores
+        {"model": result.attrs["estimator"], "evaluation": HELD_OUT_IN_SPACE} | scores
     )
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from xuncert.jobs.evidence import evidence_in
+from xuncert.jobs.evidence import evidence_in, is_below
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.specs.base import Job
 from xuncert.jobs.summary import ONE_INIT
@@ -87,11 +87,10 @@ def _stored_findings(calibration: xr.Dataset) -> list["Findings"]:
         pooled = _pooled(found.scores, found.reliability)
         findings.append(Findings(pooled, found.scores, found.reliability, found.pit))
     if found.event_pooled is not None:
-        below = calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
         events = Findings(
             found.event_pooled, found.event_scores or found.scores, found.event_reliability
         )
-        findings += events.per_threshold(below)
+        findings += events.per_threshold(is_below(calibration))
     return findings
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from xuncert.cube.bounds import Bounds, carried_bounds
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
 from xuncert.cube.times import label_text
-from xuncert.jobs.evidence import MODELS, evidence_in
+from xuncert.jobs.evidence import MODELS, evidence_in, is_below
 from xuncert.jobs.outcome import Outcome
 
 _SHOWN = ("coverage", "sharpness", "pinball")
@@ -73,7 +73,7 @@ def _add_evidence(outcome: Outcome, calibration: xr.Dataset) -> None:
         if pooled["pinball"][1] >= pooled["pinball"][0]:
             outcome.notes.append("On held-out cases, calibration did not lower the pinball loss.")
     if evidence.event_pooled is not None:
-        below = calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
+        below = is_below(calibration)
         by_step = scores if evidence.event_scores is None else evidence.event_scores
         for steps, pooled in zip(
             each_threshold(by_step), each_threshold(evidence.event_pooled), strict=True

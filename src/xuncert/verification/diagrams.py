@@ -32,7 +32,7 @@ def reliability_plan(
     if bins is None and cases.are_probabilities:
         diagram = yield from corp(cases, folds, confidence)
         return _described(diagram, "corp", cases, folds, confidence)
-    return (yield from computed(lazy_reliability(ds, folds, bins, by, weights, confidence)))
+    return (yield from computed(_reliability(cases, folds, bins, confidence)))
 
 
 def pit_plan(
@@ -45,7 +45,7 @@ def pit_plan(
 ) -> Plan[xr.Dataset]:
     cases = diagram_cases(ds, by, weights, "pit()")
     folds = folds or (yield from folds_of(cases.outcome, cases.kept))
-    return (yield from computed(lazy_pit(ds, folds, bins, by, weights, confidence)))
+    return (yield from computed(_pit(cases, folds, bins, confidence)))
 
 
 def lazy_reliability(
@@ -57,7 +57,10 @@ def lazy_reliability(
     confidence: float = 0.9,
 ) -> xr.Dataset:
     """Of quantiles, or of probabilities in `bins`."""
-    cases = diagram_cases(ds, by, weights, "reliability()")
+    return _reliability(diagram_cases(ds, by, weights, "reliability()"), folds, bins, confidence)
+
+
+def _reliability(cases: Cases, folds: Folds, bins: Bins | None, confidence: float) -> xr.Dataset:
     if cases.are_probabilities:
         kind, diagram = "binned", binned_rates(cases, folds, bins, confidence)
     elif bins is None:
@@ -78,7 +81,10 @@ def lazy_pit(
     weights: xr.DataArray | None = None,
     confidence: float = 0.9,
 ) -> xr.Dataset:
-    cases = diagram_cases(ds, by, weights, "pit()")
+    return _pit(diagram_cases(ds, by, weights, "pit()"), folds, bins, confidence)
+
+
+def _pit(cases: Cases, folds: Folds, bins: Bins, confidence: float) -> xr.Dataset:
     if cases.are_probabilities:
         raise InputError("pit() needs quantiles. For a probability forecast, use reliability().")
     return _described(pit_shares(cases, folds, bins, confidence), "pit", cases, folds, confidence)

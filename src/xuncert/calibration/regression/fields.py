@@ -107,7 +107,7 @@ def _inputs(history: History, predictors: Sequence[str]) -> list[Any]:
 def _summed(arrays: list[Any], known: Array, weights: Array, norms: Norms) -> Any:
     """`(*map, sum, step)`. Dask sums a batch of inits at a time."""
     if isinstance(arrays[0], np.ndarray):
-        return _sum_block(norms.names, known, weights, norms.centre, norms.scale, *arrays)[0]
+        return _sum_block(known, weights, norms.centre, norms.scale, *arrays)[0]
     import dask.array as da
 
     chunks = (min(len(known), max(_INITS_AT_ONCE, *arrays[1].chunks[0])), *arrays[1].chunks[1:])
@@ -121,7 +121,7 @@ def _summed(arrays: list[Any], known: Array, weights: Array, norms: Norms) -> An
     for array in arrays:
         arguments += [array.rechunk(chunks), "is" + axes]
     sums = da.blockwise(
-        partial(_sum_block, norms.names), f"i{axes}fs", *arguments, concatenate=True,
+        _sum_block, f"i{axes}fs", *arguments, concatenate=True,
         new_axes={"f": sum_count(len(norms.names), len(weights))}, adjust_chunks={"i": 1},
         meta=np.empty((0,) * (len(axes) + 3), arrays[1].dtype), token="local-sums",
     )  # fmt: skip
@@ -129,7 +129,6 @@ def _summed(arrays: list[Any], known: Array, weights: Array, norms: Norms) -> An
 
 
 def _sum_block(
-    names: tuple[str, ...],
     known: Array,
     weights: Array,
     centre: Array,

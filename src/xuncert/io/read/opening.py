@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,7 @@ from xuncert.errors import InputError, OptionError
 from xuncert.io.read.faults import naming
 from xuncert.io.read.file_names import labels_in
 from xuncert.io.read.grids import open_grids
-from xuncert.io.read.paths import Paths, format_of, input_files
+from xuncert.io.read.paths import TABLES, Paths, format_of, input_files
 from xuncert.io.read.tables import read_table
 
 
@@ -37,11 +38,12 @@ def open_forecast(
     if not isinstance(chunks, Mapping | None):
         raise OptionError(f"chunks= takes sizes by dim, as in {{'y': 500}}, but got {chunks!r}.")
     files = input_files(path)
-    source, left = _opened(path, given, chunks or {}, observations=False)
+    source, left = _opened(files, given, chunks or {}, observations=False)
     sources = {"forecast": [str(file) for file in files]}
     if isinstance(observed, str | os.PathLike | list | tuple):
-        sources["observed"] = [str(file) for file in input_files(observed)]
-        observed, given = _opened(observed, given, {}, observations=True)
+        observed_files = input_files(observed)
+        sources["observed"] = [str(file) for file in observed_files]
+        observed, given = _opened(observed_files, given, {}, observations=True)
     with naming(files[0].name + (" and the files with it" if files[1:] else "")):
         ds = in_model(source, left, observed, given).copy()
     if chunks:
@@ -55,12 +57,11 @@ def open_forecast(
 
 
 def _opened(
-    paths: Paths, hints: Hints, chunks: Mapping[str, int], observations: bool
+    files: list[Path], hints: Hints, chunks: Mapping[str, int], observations: bool
 ) -> tuple[xr.Dataset | pd.DataFrame, Hints]:
-    files = input_files(paths)
     check_limit(len(files), MAX_FILES, "files", "Open fewer, or join them first.")
     forms = {file: format_of(file) for file in files}
-    tables = [file for file, form in forms.items() if form in ("CSV", "Parquet")]
+    tables = [file for file, form in forms.items() if form in TABLES]
     if not tables:
         return open_grids(forms, hints, chunks, observations)
     if len(tables) < len(files):

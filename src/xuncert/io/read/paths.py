@@ -22,6 +22,7 @@ FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), "Parquet"),
     ".zarr": "Zarr",
 }
+TABLES = ("CSV", "Parquet")
 _SIGNATURES = {
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"), "NetCDF"),
     **dict.fromkeys((b"II*\x00", b"MM\x00*", b"II+\x00", b"MM\x00+"), "GeoTIFF"),
@@ -54,13 +55,16 @@ def format_of(path: Path) -> str:
         start = file.read(4)
     if not start:
         raise InputError(f"{path} is empty.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if found := _SIGNATURES.get(start) or FORMATS.get(suffix):
+    if found := _SIGNATURES.get(start) or format_by_name(path):
         return found
     raise InputError(
         f"{path} is not NetCDF, Zarr, GRIB, GeoTIFF, CSV or Parquet. Save it as one of those; "
         "a text table needs a name that ends in .csv, .tsv or .txt."
     )
+
+
+def format_by_name(path: Path) -> str | None:
+    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
 def _expanded(name: Path) -> list[Path]:

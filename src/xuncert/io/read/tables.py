@@ -19,7 +19,7 @@ from xuncert.cube.intake.names import role_of
 from xuncert.cube.limits import check_columns
 from xuncert.errors import InputError, OptionError
 from xuncert.io.read.faults import naming, reading
-from xuncert.io.read.paths import format_of, input_files
+from xuncert.io.read.paths import TABLES, format_of, input_files
 
 _TEXT = {"encoding": "utf-8-sig", "errors": "replace"}
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 22
@@ -51,7 +51,7 @@ def read_table(path: str | Path, *, decimal: str | None = None) -> pd.DataFrame:
     """
     file, *more = input_files(path)
     form = format_of(file)
-    if more or form not in ("CSV", "Parquet"):
+    if more or form not in TABLES:
         found = f"{len(more) + 1} files" if more else form
         raise InputError(f"{path} must be one CSV or Parquet table, but is {found}.")
     with naming(file.name), reading(file, form):
@@ -63,6 +63,7 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
     dialect = _dialect(head)
     decimal = decimal or _decimal_mark(dialect)
     _check_whole(path, dialect)
+    ids = _padded_ids(dialect)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         warnings.simplefilter("error", pd.errors.ParserWarning)  # rows longer than the header
@@ -76,12 +77,12 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame:
             index_col=False,
             skipinitialspace=any(f'{dialect.separator} "' in line for line in head),  # it is slow
             na_values=_GAPS,
-            dtype=dict.fromkeys(_padded_ids(dialect), str),
+            dtype=dict.fromkeys(ids, str),
             encoding=_TEXT["encoding"],
             encoding_errors=_TEXT["errors"],
         )
     for column in [column for column, dtype in table.dtypes.items() if dtype.kind not in "fiub"]:
-        table[column] = _tidied(table[column], decimal, column in _padded_ids(dialect))
+        table[column] = _tidied(table[column], decimal, column in ids)
     empty = [i for i, name in enumerate(dialect.header) if not name and table[i].isna().all()]
     names = {i: name or f"Unnamed: {i}" for i, name in enumerate(dialect.header)}
     return _without_blank_rows(table, dialect).drop(columns=empty).rename(columns=names)

@@ -83,7 +83,7 @@ def _described(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> xr.Vari
         named = {word for word in str(attrs.get(key, "")).split() if not word.endswith(":")}
         if not named <= ds.variables.keys():
             del attrs[key]
-    if variable.dtype.kind in "Mm" or _holds_dates(variable):  # xarray will write its own
+    if _holds_times(variable):  # xarray will write its own
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
     attrs.setdefault("long_name", _LONG_NAMES.get(str(name), str(name).replace("_", " ")))
     chunkable = variable.dtype.kind in "biuf" and variable.ndim and variable.size
@@ -91,7 +91,9 @@ def _described(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> xr.Vari
     return xr.Variable(variable.dims, data, attrs)
 
 
-def _holds_dates(variable: xr.Variable) -> bool:
+def _holds_times(variable: xr.Variable) -> bool:
+    if variable.dtype.kind in "Mm":
+        return True
     return variable.dtype == object and any(
         hasattr(value, "calendar") for value in variable.values.flat[:1]
     )
@@ -100,7 +102,7 @@ def _holds_dates(variable: xr.Variable) -> bool:
 def _encoding(variable: xr.Variable, is_coordinate: bool) -> dict[str, Any]:
     """CF-1.8 has no 64-bit integers, and no missing values in coordinates."""
     encoding: dict[str, Any] = {"_FillValue": None} if is_coordinate else {}
-    if variable.dtype.kind in "Mm" or _holds_dates(variable):
+    if _holds_times(variable):
         return encoding | {"dtype": "float64"}
     if variable.dtype == np.float16:
         return encoding | {"dtype": "float32"}
