@@ -25,8 +25,8 @@ def test_any_floats_give_the_kth_of_a_sort(values, k):
     for step, row in enumerate(values):
         known = np.sort(row[~np.isnan(row)])
         expected = [known[k - 1], -known[-k]] if 1 <= k <= len(known) else [np.nan] * 2
-        np.testing.assert_array_equal(result["value"][step], expected)
-        assert (result["count"][step] == len(known)).all()
+        np.testing.assert_array_equal(result.value[step], expected)
+        assert (result.count[step] == len(known)).all()
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -40,7 +40,7 @@ def test_many_values_are_selected_exactly(dtype, chunks):
     array = xr.DataArray(values, dims=("step", "x"))
     result = select(array.chunk(x=chunks) if chunks else array, k)
     ordered = np.sort(values)
-    np.testing.assert_array_equal(result["value"].T, [ordered[:, k - 1], -ordered[:, -k]])
+    np.testing.assert_array_equal(result.value.T, [ordered[:, k - 1], -ordered[:, -k]])
 
 
 @given(arrays("f8", (4, 3), elements=st.sampled_from([0, 1, 2, np.nan, np.inf, -np.inf])))

@@ -10,7 +10,7 @@ from xuncert.blocks.mapping import map_cases
 from xuncert.blocks.pieces import is_lazy, on_threads, thread_count
 from xuncert.blocks.plans import Plan, computed, run, together
 from xuncert.blocks.reduction import Reduction, reduce_cases
-from xuncert.blocks.summary import Summary, summarise
+from xuncert.blocks.summary import Summary, summaries, summarise
 
 __all__ = [
     "Plan",
@@ -22,6 +22,7 @@ __all__ = [
     "on_threads",
     "reduce_cases",
     "run",
+    "summaries",
     "summarise",
     "thread_count",
     "together",

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import dask.config
@@ -149,10 +149,21 @@ def rows(array: Array, piece: Piece, shape: tuple[int, ...]) -> Array:
 def _gathered(part: Array, sizes: tuple[int, ...]) -> Array:
     """A contiguous copy. NumPy moves short rows far faster when each is one opaque item."""
     core, dtype = part.shape[len(sizes) :], part.dtype
+    if part.size == math.prod(core) > 0 and not dtype.hasobject:
+        repeated = _repeated(part.tobytes(), 1 << math.prod(sizes).bit_length())
+        return np.frombuffer(repeated, dtype, math.prod(sizes + core))
+    if part.shape[: len(sizes)] != sizes:
+        part = np.ascontiguousarray(part)
     if len(core) != 1 or dtype.hasobject or not part.size or part.strides[-1] != dtype.itemsize:
         return np.ascontiguousarray(np.broadcast_to(part, sizes + core))
     items = part.view(f"V{core[0] * dtype.itemsize}")
     return np.ascontiguousarray(np.broadcast_to(items, (*sizes, 1))).view(dtype)
+
+
+@lru_cache(maxsize=16)
+def _repeated(item: bytes, times: int) -> bytes:
+    """One value for all cases, such as a threshold or a step's tails, serves piece after piece."""
+    return item * times
 
 
 def extents(piece: Piece) -> tuple[int, ...]:

@@ -49,16 +49,24 @@ def reduce_cases(
     Each array in `given` has one entry per group; `chunk` gets those after the inputs, with a
     `cases` axis of length 1.
     """
+    return pieces.labelled(reduced(reduction, inputs, by, core, given), by, ["field"], inputs)
+
+
+def reduced(
+    reduction: Reduction,
+    inputs: Sequence[xr.DataArray],
+    by: Sequence[Hashable],
+    core: Sequence[str],
+    given: Sequence[xr.DataArray],
+) -> Any:
+    """The NumPy or dask array that `reduce_cases` labels."""
     layout = Layout.of([*inputs, *given], core, first=by)
     ndim, kept = len(layout.dims), len(by)
     state = partial(_block_state, reduction, ndim, kept, len(inputs))
-    data: Any
     if pieces.is_lazy(*inputs):
-        data = _reduce_lazily(reduction, layout, state, kept)
-    else:
-        whole = state(*(v.values for v in layout.variables), threads=pieces.thread_count())
-        data = _finish(reduction, kept, whole)
-    return pieces.labelled(data, by, ["field"], inputs)
+        return _reduce_lazily(reduction, layout, state, kept)
+    whole = state(*(v.values for v in layout.variables), threads=pieces.thread_count())
+    return _finish(reduction, kept, whole)
 
 
 def _reduce_lazily(

@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks.pieces import Array, labelled
-from xuncert.blocks.reduction import Reduction, reduce_cases
+from xuncert.blocks.plans import Plan, computed
+from xuncert.blocks.reduction import Reduction, reduced
 
 State = TypeVar("State")
 
@@ -34,6 +35,21 @@ def summarise(
     given: Sequence[xr.DataArray] = (),
 ) -> xr.DataArray:
     """An array of objects with the dims `by`. `chunk` gets its group's entry of each `given`."""
+    return labelled(_objects(summary, inputs, by, core, given), by, [], inputs)
+
+
+def summaries(
+    summary: Summary[Any],
+    *inputs: xr.DataArray,
+    by: Sequence[Hashable] = (),
+    core: Sequence[str] = ("quantile",),
+    given: Sequence[xr.DataArray] = (),
+) -> Plan[Array]:
+    """One pass: the values of `summarise`, without its labels."""
+    return computed(_objects(summary, inputs, by, core, given))
+
+
+def _objects(summary: Summary[Any], inputs: Sequence[xr.DataArray], *layout: Any) -> Any:
     reduction = Reduction(
         partial(_summarise, summary.chunk, len(inputs)),
         partial(_each, summary.combine),
@@ -41,8 +57,8 @@ def summarise(
         size=1,
         dtype=object,
     )
-    column = reduce_cases(reduction, *inputs, by=by, core=core, given=given)
-    return labelled(column.data.reshape(column.shape[:-1]), by, [], inputs)
+    column = reduced(reduction, inputs, *layout)
+    return column.reshape(column.shape[:-1])
 
 
 def _summarise(chunk: Callable[..., Any], n_inputs: int, *arrays: Array) -> Array:

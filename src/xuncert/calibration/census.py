@@ -7,11 +7,11 @@ import xarray as xr
 
 from xuncert.blocks import Plan, Reduction, computed, reduce_cases
 from xuncert.calibration.history import History
-from xuncert.calibration.seen import BUCKETS, fingerprint, marked_cases
+from xuncert.calibration.seen import BUCKETS, keep_smallest, marked_cases
 from xuncert.cube.bounds import Bounds
 from xuncert.errors import TooFewCasesError
-from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.rows import is_tidy, tidy_in_place
+from xuncert.stats.jit import Array, inline, lean_kernel, plus
+from xuncert.stats.rows import TILE, load, tile_for
 
 # A state is two counts, then values that merge by their minimum.
 _CASES, _CROSSED, _LEAST, _MINUS_GREATEST, _FINGERPRINTS = range(5)
@@ -56,30 +56,53 @@ def take_census(history: History) -> Plan[Census]:
 
 def _census(quantiles: Array, observed: Array) -> Array:
     state = np.full((len(quantiles), _WIDTH), np.inf)
-    for q, y, row in zip(quantiles, observed, state, strict=True):
-        row[_CROSSED] = 0
-        _tally(q, y, row)  # before the check, as in `on_tidy_rows`
-        if not is_tidy(q):
-            q, y, row[:] = q[np.isfinite(y)], y[np.isfinite(y)], np.inf
-            row[_CROSSED] = tidy_in_place(q)
-            q.flags.writeable = y.flags.writeable = False
-            _tally(q, y, row)
+    state[:, :_LEAST] = 0
+    _tally(quantiles, observed, tile_for(quantiles), np.empty(TILE, np.uint64), state)
     return state
 
 
 @lean_kernel
-def _tally(q: Array, observed: Array, state: Array) -> None:
-    count, least, greatest = 0, np.inf, -np.inf
-    smallest = state[_FINGERPRINTS:]
+def _tally(quantiles: Array, observed: Array, tile: Array, hashes: Array, states: Array) -> None:
+    for group in range(len(states)):
+        state = states[group]
+        for start in range(0, observed.shape[1], TILE):
+            q, y = quantiles[group, start : start + TILE], observed[group, start : start + TILE]
+            if load(q, tile):
+                state[_CROSSED] += _crossed(q, tile[0], y)
+            _count(tile[0], tile[len(tile) - 1], y, state)
+            keep_smallest(tile, y, hashes, state[_FINGERPRINTS:])
+
+
+@inline
+def _crossed(q: Array, lowest: Array, observed: Array) -> int:
+    count = 0
     for i in range(len(q)):
-        first, last, y = q[i, 0], q[i, q.shape[1] - 1], observed[i]
-        if np.isfinite(first) and np.isfinite(y):
-            count += 1
-            least, greatest = min(least, min(first, y)), max(greatest, max(last, y))
-            bucket, value = fingerprint(q, i, y)
-            if value < smallest[bucket]:
-                smallest[bucket] = value
-    state[_CASES], state[_LEAST], state[_MINUS_GREATEST] = count, least, -greatest
+        crossed = False
+        for j in range(1, q.shape[1]):
+            crossed |= q[i, j] < q[i, j - 1]
+        count += crossed & np.isfinite(lowest[i]) & np.isfinite(observed[i])
+    return count
+
+
+@inline
+def _count(lowest: Array, highest: Array, observed: Array, state: Array) -> None:
+    """Count the cases, and widen the range. Few tiles do that, so they are found out first."""
+    rounded = observed.dtype.type
+    least, greatest = rounded(state[_LEAST]), rounded(-state[_MINUS_GREATEST])
+    cases = beyond = np.int32(0)
+    for i in range(len(observed)):
+        y = observed[i]
+        known = np.isfinite(lowest[i]) & np.isfinite(y)
+        outside = (lowest[i] < least) | (y < least) | (highest[i] > greatest) | (y > greatest)
+        cases, beyond = (
+            plus(cases, known),
+            plus(beyond, known & outside),
+        )
+    state[_CASES] += cases
+    for i in range(len(observed) if beyond else 0):
+        if np.isfinite(lowest[i]) and np.isfinite(observed[i]):
+            state[_LEAST] = min(state[_LEAST], lowest[i], observed[i])
+            state[_MINUS_GREATEST] = min(state[_MINUS_GREATEST], -highest[i], -observed[i])
 
 
 def _combine(first: Array, second: Array) -> Array:

@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
-from xuncert.blocks import Plan, map_cases
+from xuncert.blocks import Plan
+from xuncert.calibration.adjusting import adjusted
 from xuncert.calibration.centre import Centre, centre_of
 from xuncert.calibration.history import History
 from xuncert.calibration.method import Fitted
@@ -22,10 +23,9 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import exactly, interval_of, levels_of
 from xuncert.errors import OptionError
 from xuncert.products.labels import units_attr
-from xuncert.stats.distribution import between
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array
 from xuncert.stats.order import order_statistics
-from xuncert.stats.rows import clamp, tidy
+from xuncert.stats.rows import tidy
 
 _TRUST = 0.5
 _FAR_TOO_WIDE = 1.25
@@ -56,7 +56,7 @@ def learn(forecast: xr.DataArray, observed: xr.DataArray) -> Plan[Damping]:
     errors = yield from statistics(
         partial(_errors, centre), forecast, observed, rank=lambda _, count: (count + 1) // 2
     )
-    error, size = np.nan_to_num(errors["value"].values.T)
+    error, size = np.nan_to_num(errors.value.T)
     shift = _TRUST * _shared(error, size)
     needed = yield from statistics(
         partial(_needed, centre, *np.abs(ndtri(levels[[centre.low, centre.high]])).clip(0.1)),
@@ -65,20 +65,16 @@ def learn(forecast: xr.DataArray, observed: xr.DataArray) -> Plan[Damping]:
         xr.DataArray(shift, dims="step"),
         rank=lambda _, count: min(math.ceil((count + 1) * nominal), count),
     )
-    widening, stretch = needed["value"].values.T
+    widening, stretch = needed.value.T
     widening = _shared(np.nan_to_num(widening).clip(0), size)
     stretch = np.nan_to_num(stretch, nan=1).clip(0.01, 1) * _FAR_TOO_WIDE
     return Damping(shift, widening, np.where(widening > 0, 1, stretch.clip(max=1) ** _TRUST))
 
 
 def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
-    forecast = ds["forecast"]
     shift, widening, factor = (calibration[name].values for name in ("shift", "widening", "factor"))
     offsets = shift[:, None] + widening[:, None] * ndtri(levels_of(ds))
-    steps = xr.DataArray(np.arange(len(offsets), dtype=np.int32), dims="step")
-    fill = partial(_damp, centre_of(ds), offsets, factor - 1.0, bounds)
-    width = {"quantile": ds.sizes["quantile"]}
-    return map_cases(fill, forecast, steps, dtype=forecast.dtype, out_core=width)
+    return adjusted(ds["forecast"], bounds, factor, offsets)
 
 
 def _shared(values: Array, size: Array) -> Array:
@@ -130,34 +126,3 @@ def _needed(
     room = np.abs(np.where(y > median, high, low) - median) + np.finfo(q.dtype).tiny
     with np.errstate(over="ignore"):
         return np.stack([widening, np.abs(y - median) / room])
-
-
-def _damp(
-    centre: Centre,
-    offsets: Array,
-    stretch: Array,
-    bounds: Bounds,
-    q: Array,
-    steps: Array,
-    out: Array,
-) -> None:
-    _adjust(tidy(q), steps, centre.below, centre.share, offsets, stretch, *bounds, out)
-
-
-@kernel
-def _adjust(
-    q: Array,
-    steps: Array,
-    below: int,
-    share: float,
-    offsets: Array,
-    stretch: Array,
-    lower: float,
-    upper: float,
-    out: Array,
-) -> None:
-    for i in range(len(q)):
-        median, step = between(q, i, below, share), steps[i]
-        for j in range(q.shape[1]):
-            value = q[i, j] + stretch[step] * (q[i, j] - median) + offsets[step, j]
-            out[i, j] = clamp(value, lower, upper)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, Summary, computed, summarise
+from xuncert.blocks import Plan, Summary, summaries
 from xuncert.calibration.history import History
 from xuncert.calibration.method import HeldOut
 from xuncert.cube.dims import space_dims
@@ -35,8 +35,8 @@ def raw_sample(history: History, folds: xr.DataArray | None) -> Plan[list[HeldOu
         stride = min(max(round(excess ** (1 / (len(space) - left))), 1), forecast.sizes[dim])
         lattice[dim], excess = slice(stride // 2, None, stride), excess / stride
     inputs = (a.variable.isel(lattice, missing_dims="ignore") for a in (forecast, observed, folds))
-    lazy = summarise(Summary(_complete, list.__add__), *map(xr.DataArray, inputs), by=["step"])
-    parts = (yield from computed(lazy)).values
+    summary = Summary(_complete, list.__add__)
+    parts = yield from summaries(summary, *map(xr.DataArray, inputs), by=["step"])
     return [HeldOut(*map(np.concatenate, zip(*step, strict=True))) for step in parts]
 
 

@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, Reduction, computed, map_cases, reduce_cases, together
+from xuncert.blocks import Plan, Reduction, computed, reduce_cases, together
+from xuncert.calibration.adjusting import adjusted
 from xuncert.calibration.history import History
 from xuncert.calibration.method import Fitted
 from xuncert.calibration.options import FitOptions
@@ -19,11 +20,9 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import Interval, exactly, interval_of, levels_of, listed
 from xuncert.errors import CalibrationError, OptionError, TooFewCasesError
 from xuncert.stats.distribution import Position, between, position_of
-from xuncert.stats.jit import Array, kernel, lean_kernel
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.order import order_statistics
-from xuncert.stats.rows import clamp, on_tidy_rows, tidy
-
-_TILE = 512
+from xuncert.stats.rows import TILE, load, tidy, tile_for
 
 
 def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
@@ -31,36 +30,30 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
     levels = levels_of(history.source)
     interval = interval_of(levels, options.interval)
     coverage = _target(interval, options)
-    fill = partial(_needed, position_of(0.5, levels), interval)
     search = order_statistics(
-        np.atleast_2d,
-        map_cases(fill, *cases, dtype=cases[0].dtype),
+        partial(_needed, position_of(0.5, levels), interval),
+        *cases,
         columns=1,
         rank=lambda _, count: math.ceil((count + 1) * coverage),
         by=["step"],
     )
     if options.tolerance is None:
-        found = (yield from search).isel(column=0)
-        factor = found["value"]
+        factor, count = yield from search
     else:
         reduction = Reduction(partial(_count_covered, interval), np.add, np.asarray, 1)
-        found, covered = yield from together(
+        (factor, count), covered = yield from together(
             search, computed(reduce_cases(reduction, *cases, by=["step"]))
         )
-        found = found.isel(column=0)
-        miss = abs(covered.isel(field=0) / found["count"] - float(coverage))
-        factor = xr.where(miss <= options.tolerance + 1e-12, 1.0, found["value"])
-    _check(factor, found["count"], coverage)
+        miss = abs(covered.values / count.clip(1) - float(coverage))
+        factor[miss <= options.tolerance + 1e-12] = 1
+    _check(history.source.variables["step"], factor[:, 0], count[:, 0], coverage)
     attrs = {"interval": list(interval.levels), "coverage": float(coverage)}
     named = {"long_name": "factor on each quantile's distance from the median", "units": "1"}
-    return Fitted(xr.Dataset({"factor": ("step", factor.values, named)}, attrs=attrs))
+    return Fitted(xr.Dataset({"factor": ("step", factor[:, 0], named)}, attrs=attrs))
 
 
 def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
-    forecast = ds["forecast"]
-    fill = partial(_scale, position_of(0.5, levels_of(ds)), bounds)
-    width = {"quantile": ds.sizes["quantile"]}
-    return map_cases(fill, forecast, calibration["factor"], dtype=forecast.dtype, out_core=width)
+    return adjusted(ds["forecast"], bounds, factors=calibration.variables["factor"].values)
 
 
 def _target(interval: Interval, options: FitOptions) -> Fraction:
@@ -77,10 +70,8 @@ def _target(interval: Interval, options: FitOptions) -> Fraction:
     return exactly(float(coverage))
 
 
-def _check(factors: xr.DataArray, counts: xr.DataArray, coverage: Fraction) -> None:
-    for step, factor, count in zip(
-        counts.indexes["step"], factors.values, counts.values, strict=True
-    ):
+def _check(steps: xr.Variable, factors: Array, counts: Array, coverage: Fraction) -> None:
+    for step, factor, count in zip(steps.to_index(), factors, counts, strict=True):
         if np.isnan(factor):
             raise TooFewCasesError(
                 f"Step {step} has {count} cases, but {math.ceil(coverage / (1 - coverage))} cases "
@@ -101,25 +92,24 @@ def _count_covered(interval: Interval, q: Array, observed: Array) -> Array:
     return np.asarray(covered.sum(1, keepdims=True))
 
 
-def _needed(median: Position, interval: Interval, q: Array, observed: Array, out: Array) -> None:
-    epsilon = float(np.finfo(q.dtype).eps)
-    on_tidy_rows(_needed_factors, q, observed, *median, interval.low, interval.high, epsilon, out)
+def _needed(median: Position, interval: Interval, q: Array, observed: Array) -> Array:
+    out, epsilon = np.empty((1, len(q)), q.dtype), float(np.finfo(q.dtype).eps)
+    _needed_factors(q, observed, *median, *interval[:2], epsilon, tile_for(q), out[0])
+    return out
 
 
-@kernel
+@lean_kernel
 def _needed_factors(
-    q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float, out: Array
-) -> None:
+    q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float,
+    tile: Array, out: Array,
+) -> None:  # fmt: skip
     """The factor that just covers each case, raised a hair where rounding would miss it."""
-    rounded = q.dtype.type
-    medians, lows, highs = np.empty(_TILE), np.empty(_TILE, q.dtype), np.empty(_TILE, q.dtype)
-    for start in range(0, len(q), _TILE):
-        rows, outcomes, needed = q[start : start + _TILE], y[start:], out[start:]
-        for i in range(len(rows)):
-            medians[i] = between(rows, i, index, share)
-            lows[i], highs[i] = rows[i, np.uint64(low)], rows[i, np.uint64(high)]
-        for i in range(len(rows)):  # on its own, over adjacent values, this loop vectorises
-            median, outcome = medians[i], outcomes[i]
+    rounded, rows, lows, highs = q.dtype.type, tile.T, tile[low], tile[high]
+    for start in range(0, len(q), TILE):
+        outcomes, needed = y[start : start + TILE], out[start:]
+        load(q[start : start + TILE], tile)
+        for i in range(len(outcomes)):
+            median, outcome = between(rows, i, index, share), outcomes[i]
             error, up, down = outcome - median, highs[i] - median, median - lows[i]
             factor: float = np.float64(rounded(abs(error) / (up if error > 0 else down)))
             top, bottom = rounded(median + factor * up), rounded(median - factor * down)
@@ -127,18 +117,3 @@ def _needed_factors(
             factor = raised if (top < outcome) | (bottom > outcome) else factor
             factor = factor if abs(error) < np.inf else np.nan
             needed[i] = 0.0 if error == 0 else factor
-
-
-def _scale(median: Position, bounds: Bounds, q: Array, factors: Array, out: Array) -> None:
-    on_tidy_rows(_stretch, q, factors, *median, *bounds, out)
-
-
-@lean_kernel
-def _stretch(
-    q: Array, factors: Array, index: int, share: float, lower: float, upper: float, out: Array
-) -> None:
-    for i in range(len(q)):
-        factor = factors[i]
-        median = 0.0 if factor == 1 else between(q, i, index, share)  # 1 changes no digit
-        for j in range(q.shape[1]):
-            out[i, j] = clamp(median + factor * (q[i, j] - median), lower, upper)

@@ -15,10 +15,11 @@ from xuncert.blocks import Reduction, reduce_cases
 from xuncert.calibration.history import History
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, IN_SAMPLE, TRANSFERRED
 from xuncert.cube.grid import is_geographic, map_axis
-from xuncert.stats.jit import Array, inline, kernel
-from xuncert.stats.rows import tidy
+from xuncert.stats.jit import Array, inline, lean_kernel
+from xuncert.stats.rows import TILE, load, tile_for
 
 BUCKETS = 128
+_MIXER, _NO_HASH = np.uint64(0x9E3779B97F4A7C15), np.uint64(2**64 - 1)
 _FIRST_YEAR = 1000
 """A smaller number is an index, which other forecasts reuse, and not a date."""
 
@@ -114,38 +115,59 @@ def _overlaps(ds: xr.Dataset, calibration: xr.Dataset) -> bool:
 
 
 @inline
-def fingerprint(q: Array, i: int, observed: float) -> tuple[int, float]:
-    """A case's bucket and a 52-bit hash, the same in float32 and float64.
+def keep_smallest(tile: Array, observed: Array, hashes: Array, smallest: Array) -> None:
+    """Lower each bucket's smallest fingerprint to that of a tile's cases; `hashes` is scratch."""
+    _hash(tile, observed, hashes)
+    for i in range(len(observed)):
+        bucket, value = _fingerprint(hashes[i])
+        if value < smallest[bucket] and hashes[i] != _NO_HASH:
+            smallest[bucket] = value
+
+
+@inline
+def _hash(tile: Array, observed: Array, hashes: Array) -> None:
+    """The same in float32 and float64.
 
     A forecast with no spread, such as a dry day or a probability of 0, recurs in any history and
     gets none.
     """
-    first, last = q[i, 0], q[i, q.shape[1] - 1]
-    has_spread = first < last if q.shape[1] > 1 else 0 < first < 1
-    word = np.uint64(0)
-    for part in (np.float32(first), np.float32(last), np.float32(observed)):
-        word = (word ^ np.uint64(np.float32(part).view(np.uint32))) * np.uint64(0x9E3779B97F4A7C15)
-        word ^= word >> np.uint64(29)
-    value = float(np.int64(word >> np.uint64(12)))
-    return int(np.int64(word & np.uint64(BUCKETS - 1))), value if has_spread else np.inf
+    lowest, highest = tile[0], tile[len(tile) - 1]
+    for i in range(len(observed)):
+        first, last, word = lowest[i], highest[i], np.uint64(0)
+        has_spread = first < last if len(tile) > 1 else (first > 0) & (first < 1)
+        for part in (np.float32(first), np.float32(last), np.float32(observed[i])):
+            word = (word ^ np.uint64(np.float32(part).view(np.uint32))) * _MIXER
+            word ^= word >> np.uint64(29)
+        hashes[i] = word if has_spread & np.isfinite(observed[i]) else _NO_HASH
+
+
+@inline
+def _fingerprint(word: np.uint64) -> tuple[np.uint64, float]:
+    """A hash's bucket, and 52 of its other bits."""
+    return word & np.uint64(BUCKETS - 1), float(np.int64(word >> np.uint64(12)))
 
 
 def _compare(table: Array, q: Array, observed: Array, steps: Array) -> Array:
-    return _matches(table, tidy(q), observed, steps)
-
-
-@kernel
-def _matches(table: Array, q: Array, observed: Array, steps: Array) -> Array:
-    """Per group, the fingerprints that equal their bucket's smallest, and those below it."""
     counts = np.zeros((len(q), 2))
-    for g in range(len(q)):
-        rows = q[g]
-        for i in range(len(rows)):
-            bucket, value = fingerprint(rows, i, observed[g, i])
-            smallest = table[steps[g, i], bucket]
-            if value <= smallest and value < np.inf and np.isfinite(observed[g, i]):
-                counts[g, int(value < smallest)] += 1
+    _matches(table, q, observed, steps, tile_for(q), np.empty(TILE, np.uint64), counts)
     return counts
+
+
+@lean_kernel
+def _matches(
+    table: Array, q: Array, observed: Array, steps: Array, tile: Array, hashes: Array, counts: Array
+) -> None:
+    """Per group, the fingerprints that equal their bucket's smallest, and those below it."""
+    for group in range(len(q)):
+        for start in range(0, q.shape[1], TILE):
+            y = observed[group, start : start + TILE]
+            load(q[group, start : start + TILE], tile)
+            _hash(tile, y, hashes)
+            for i in range(len(y)):
+                bucket, value = _fingerprint(hashes[i])
+                smallest = table[steps[group, start + i], bucket]
+                if value <= smallest and hashes[i] != _NO_HASH:
+                    counts[group, int(value < smallest)] += 1
 
 
 def _verdict(counts: Array) -> Array:

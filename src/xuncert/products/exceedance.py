@@ -13,9 +13,9 @@ from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of
 from xuncert.products.stage import correct, stage_of
 from xuncert.products.thresholds import Threshold, thresholds_for
-from xuncert.stats.distribution import Shape, normal_cdf, probit
+from xuncert.stats.distribution import Places, Shape, new_places, normal_cdf, probits
 from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.rows import tidy
+from xuncert.stats.rows import TILE, load, tidy, tile_for
 
 
 def exceedance(ds: xr.Dataset, threshold: Threshold, below: bool = False) -> xr.DataArray:
@@ -88,17 +88,17 @@ def _per_threshold(
 def _exceedance(
     shape: Shape, below: bool, q: Array, thresholds: Array, tails: Array, out: Array
 ) -> None:
-    _probabilities(tidy(q), shape, tails, thresholds, below, not below, out)
+    _probabilities(q, shape, tails, thresholds, below, not below, *_scratch(q), out)
 
 
 def probabilities_at(
     q: Array, shape: Shape, tails: Array, thresholds: Array, below: bool, inclusive: bool
 ) -> Array:
-    """In float64, for tidy rows. `inclusive` counts a mass at the threshold as below it."""
+    """In float64. `inclusive` counts a mass at the threshold as below it."""
     out = np.empty((len(q), thresholds.shape[-1]))
     thresholds = np.ascontiguousarray(np.broadcast_to(thresholds, out.shape))
     thresholds.flags.writeable = False
-    _probabilities(q, shape, tails, thresholds, below, inclusive, out)
+    _probabilities(q, shape, tails, thresholds, below, inclusive, *_scratch(q), out)
     return out
 
 
@@ -106,7 +106,7 @@ def _corrected(
     shape: Shape, below: bool, fitted: Array, fitted_below: bool,
     q: Array, thresholds: Array, tails: Array, coefficients: Array, out: Array,
 ) -> None:  # fmt: skip
-    q, sign = tidy(q), -1 if below else 1
+    sign = -1 if below else 1
     raw = probabilities_at(q, shape, tails, fitted, below, not fitted_below)
     if below == fitted_below and np.array_equal(thresholds, np.broadcast_to(fitted, raw.shape)):
         result = raw.copy()
@@ -116,20 +116,25 @@ def _corrected(
     out[:] = result
 
 
+def _scratch(q: Array) -> tuple[Array, Array, Places]:
+    return tile_for(q), np.empty(TILE, q.dtype), new_places()
+
+
 @lean_kernel
 def _probabilities(
-    q: Array,
-    shape: Shape,
-    tails: Array,
-    thresholds: Array,
-    below: bool,
-    inclusive: bool,
-    out: Array,
-) -> None:
-    for i in range(len(q)):
-        for k in range(thresholds.shape[1]):
-            z = probit(q, i, shape, tails, thresholds[i, k], inclusive)
-            out[i, k] = normal_cdf(z if below else -z)
+    q: Array, shape: Shape, tails: Array, thresholds: Array, below: bool, inclusive: bool,
+    tile: Array, values: Array, places: Places, out: Array,
+) -> None:  # fmt: skip
+    for start in range(0, len(q), TILE):
+        cases = slice(start, start + TILE)
+        load(q[cases], tile)
+        asked, chances = thresholds[cases], out[cases]
+        for k in range(asked.shape[1]):
+            for i in range(len(asked)):
+                values[i] = asked[i, k]
+            probits(tile, shape, tails[cases], values[: len(asked)], inclusive, places)
+            for i in range(len(asked)):
+                chances[i, k] = normal_cdf(places.at[i] if below else -places.at[i])
 
 
 def _extrapolated(q: Array, thresholds: Array, out: Array) -> None:

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from xuncert.blocks import Reduction, map_cases, reduce_cases
 from xuncert.cube.dims import observed_of, quantiles_of, space_dims
@@ -16,7 +17,7 @@ from xuncert.products.labels import labelled, units_attr
 from xuncert.stats import moments
 from xuncert.stats.distribution import Position, between, position_of
 from xuncert.stats.jit import Array, kernel, lean_kernel
-from xuncert.stats.rows import tidy
+from xuncert.stats.rows import TILE, load, tile_for
 
 DEFAULT_WINDOW = 5
 _STATISTICS = {
@@ -36,7 +37,8 @@ def residual_maps(ds: xr.Dataset, window: int | None = None) -> xr.Dataset:
     fill = partial(_residuals, position_of(0.5, levels_of(forecast)))
     residuals = map_cases(fill, forecast, observed, dtype=forecast.dtype)
     if window is None and ds.sizes.get("init", 1) > 1:
-        reduction = Reduction(_moments, moments.combine, _statistics, 3, forecast.dtype)
+        finish = partial(_statistics, forecast.dtype)
+        reduction = Reduction(_moments, moments.combine, finish, 3, forecast.dtype)
         maps = reduce_cases(reduction, residuals, by=("step", *space_dims(forecast)))
         over = f"{ds.sizes['init']} inits"
     else:
@@ -94,14 +96,20 @@ def _nearest_sites(residuals: xr.DataArray, count: int) -> Array:
 
 
 def _residuals(median: Position, q: Array, observed: Array, out: Array) -> None:
-    _subtract_median(tidy(q), observed, *median, out)
+    _subtract_median(q, observed, *median, tile_for(q), out)
 
 
 @lean_kernel
-def _subtract_median(q: Array, observed: Array, index: int, share: float, out: Array) -> None:
-    for i in range(len(q)):
-        residual = observed[i] - between(q, i, index, share)
-        out[i] = residual if np.isfinite(residual) else np.nan
+def _subtract_median(
+    q: Array, observed: Array, index: int, share: float, tile: Array, out: Array
+) -> None:
+    rows = tile.T
+    for start in range(0, len(q), TILE):
+        outcomes, residuals = observed[start : start + TILE], out[start:]
+        load(q[start : start + TILE], tile)
+        for i in range(len(outcomes)):
+            residual = outcomes[i] - between(rows, i, index, share)
+            residuals[i] = residual if abs(residual) < np.inf else np.nan
 
 
 def _moments(residuals: Array) -> Array:
@@ -123,49 +131,66 @@ def _row_moments(residuals: Array) -> Array:
     return state
 
 
-def _statistics(state: Array) -> Array:
-    count, mean, squares = np.moveaxis(state, -1, 0)
-    mean = np.where(count > 0, mean, np.nan)
-    variance = squares / np.where(count > 1, count - 1, np.nan)
-    return np.stack([np.sqrt(variance), mean, np.sqrt(mean**2 + squares / count.clip(1))], axis=-1)
+def _statistics(dtype: DTypeLike, state: Array) -> Array:
+    out = np.empty((len(state), 3), dtype)
+    _describe(state, out)
+    return out
+
+
+@lean_kernel
+def _describe(state: Array, out: Array) -> None:
+    for i in range(len(state)):
+        count, squares = state[i, moments.WEIGHT], state[i, moments.SQUARES]
+        mean = state[i, moments.MEAN] if count > 0 else np.nan
+        out[i, 0] = np.sqrt(squares / (count - 1)) if count > 1 else np.nan
+        out[i, 1], out[i, 2] = mean, np.sqrt(mean * mean + squares / count)
 
 
 def _site_statistics(nearest: Array, residuals: Array) -> Array:
-    pooled = _statistics(_row_moments(residuals[nearest].reshape(len(nearest), -1)))
+    state = _row_moments(residuals[nearest].reshape(len(nearest), -1))
+    pooled = _statistics(residuals.dtype, state)
     return np.where(np.isnan(residuals).all(-1, keepdims=True), np.nan, pooled)
 
 
-def _window_statistics(window: int, residuals: Array) -> Array:
-    return _statistics(_window_moments(residuals, window))
+def _window_statistics(window: int, padded: Array) -> Array:
+    height, width = (size - window + 1 for size in padded.shape[:2])
+    out = np.empty((height, width, 3), padded.dtype)
+    _windows(np.ascontiguousarray(padded.transpose(0, 2, 1)), window, out)
+    return out
 
 
 @kernel
-def _window_moments(padded: Array, window: int) -> Array:
-    """Sums down each column of the window, then across; a cell with no residual gets none."""
-    halo, width = window // 2, padded.shape[1] - window + 1
-    state = np.zeros((padded.shape[0] - window + 1, width, 3))
-    columns = np.empty((padded.shape[1], 3))
-    for y in range(len(state)):
-        shift, row = np.nan, state[y]
-        for value in padded[y + halo].ravel():
-            shift = value if np.isnan(shift) else shift
-        columns[:] = 0
-        for line in padded[y : y + window]:
-            for x in range(len(line)):
-                for k in range(line.shape[1]):
-                    value = line[x, k] - shift
-                    if not np.isnan(value):
-                        columns[x, 0] += 1
-                        columns[x, 1] += value
-                        columns[x, 2] += value * value
-        for x in range(width):
-            count = total = squares = 0.0
-            for near in range(x, x + window):
-                count += columns[near, 0]
-                total += columns[near, 1]
-                squares += columns[near, 2]
-            for k in range(padded.shape[2]):
-                if not np.isnan(padded[y + halo, x + halo, k]):
-                    moments.store(row, x, count, shift, total, squares)
+def _windows(padded: Array, window: int, out: Array) -> None:
+    """Sums down each column of the window, then across; a cell with no residual gets none.
+
+    `padded` is `(y, init, x)`, so that the loops along x vectorise.
+    """
+    halo, width = window // 2, out.shape[1]
+    columns, sums = np.empty((3, padded.shape[2])), np.empty((3, width))
+    state, known = np.empty((width, 3)), np.empty(width, np.bool_)
+    for y in range(len(out)):
+        shift, known[:], columns[:], sums[:] = np.nan, False, 0, 0
+        for line in padded[y + halo]:
+            own = line[halo:]
+            for x in range(width):
+                known[x] |= not np.isnan(own[x])
+            for x in range(width):
+                if not np.isnan(shift):
                     break
-    return state
+                shift = own[x]
+        counts, totals, squares = columns[0], columns[1], columns[2]
+        for lines in padded[y : y + window]:
+            for line in lines:
+                for x in range(len(line)):
+                    value = line[x] - shift
+                    counts[x] += 0.0 if np.isnan(value) else 1.0
+                    totals[x] += 0.0 if np.isnan(value) else value
+                    squares[x] += 0.0 if np.isnan(value) else value * value
+        for k in range(3):
+            for offset in range(window):
+                across, column = sums[k], columns[k, offset:]
+                for x in range(width):
+                    across[x] += column[x]
+        for x in range(width):
+            moments.store(state, x, sums[0, x] * known[x], shift, sums[1, x], sums[2, x])
+        _describe(state, out[y])

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import xarray as xr
 
 from xuncert.blocks import map_cases
@@ -10,8 +11,8 @@ from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of, units_attr
 from xuncert.stats.distribution import Shape
 from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.rows import tidy
-from xuncert.stats.spread import powers_of, standard_deviation
+from xuncert.stats.rows import TILE, load, tile_for
+from xuncert.stats.spread import powers_of, standard_deviations
 
 
 def predictive_sd(ds: xr.Dataset) -> xr.DataArray:
@@ -25,10 +26,14 @@ def predictive_sd(ds: xr.Dataset) -> xr.DataArray:
 
 
 def _predictive_sd(shape: Shape, q: Array, tails: Array, out: Array) -> None:
-    _deviations(tidy(q), shape, powers_of(shape.z), tails, out)
+    _deviations(q, shape, powers_of(shape.z), tails, tile_for(q), np.empty((2, TILE)), out)
 
 
 @lean_kernel
-def _deviations(q: Array, shape: Shape, powers: Array, tails: Array, out: Array) -> None:
-    for i in range(len(q)):
-        out[i] = standard_deviation(q, i, shape, powers, tails)
+def _deviations(
+    q: Array, shape: Shape, powers: Array, tails: Array, tile: Array, work: Array, out: Array
+) -> None:
+    for start in range(0, len(q), TILE):
+        cases = slice(start, start + TILE)
+        load(q[cases], tile)
+        standard_deviations(tile, shape, powers, tails[cases], work, out[cases])

@@ -8,9 +8,9 @@ off what lies beyond it.
 
 import numpy as np
 
-from xuncert.stats.distribution import LOWER, UPPER, Shape, place, slope, tail_distance
-from xuncert.stats.jit import Array, inline, lean_kernel
-from xuncert.stats.normal import area, moment, normal_crps
+from xuncert.stats.distribution import LOWER, UPPER, Places, Shape, place, tail_distance
+from xuncert.stats.jit import Array, inline, lean_kernel, plus
+from xuncert.stats.normal import area, moment, moment_gap, normal_crps
 from xuncert.stats.rows import clamp
 
 
@@ -31,52 +31,69 @@ def _costs(z: Array, costs: Array) -> None:
         costs[2, j] = -(before + after) / (z[j + 1] - z[j])
 
 
-@inline
-def _tail(z: float, at: float, rise: float, weight: float, to_bound: float) -> float:
-    """What a weight and a bound change in a lower tail from `z`, with the observation `at`."""
-    change = 0.0
-    if weight != 0:
-        turn = min(at, z)
-        change = z * area(turn) - moment(turn)
-        if turn < z:
-            change += z * (area(-turn) - area(-z)) + moment(-turn) - moment(-z)
-        change *= 2 * weight
-    if to_bound < np.inf:
-        end = z - tail_distance(max(to_bound, 0.0) / rise, weight)
-        change -= (1 + 2 * weight * z) * area(end) - 2 * weight * moment(end)
-    return rise * change if rise > 0 else 0.0
-
-
 @lean_kernel
 def crps(
-    q: Array, columns: Array, y: Array, shape: Shape, costs: Array, tails: Array, work: Array
+    tile: Array, y: Array, shape: Shape, costs: Array, tails: Array, places: Places, work: Array
 ) -> None:
-    """Put the CRPS of each row in `work[0]`; two more rows of `work` are scratch.
-
-    `columns` is `q` transposed, so that the loop over the segments vectorises across the cases.
-    """
-    z, last = shape.z, q.shape[1] - 1
-    total, inside, segment = work[0], work[1], work[2]
-    for i in range(len(q)):
+    """Put the CRPS of a tile's cases in `work[0]`; two more rows of `work` are scratch."""
+    last, (below, at, rise, past, _) = len(tile) - 1, places
+    total, inside, normal = work[0], work[1, : len(y)], work[2]
+    for i in range(len(y)):
         inside[i] = clamp(y[i], shape.lower, shape.upper)
-        total[i], segment[i] = abs(y[i] - inside[i]), 0
+    place(tile, shape.z, tails, inside, True, places)
+    for i in range(len(y)):
+        normal[i] = normal_crps(at[i])
+    for i in range(len(y)):
+        total[i] = abs(y[i] - inside[i]) + (rise[i] * normal[i] if rise[i] > 0 else abs(past[i]))
     for j in range(last):
-        starts, ends = columns[j], columns[j + 1]
-        below, above, around = costs[0, j], costs[1, j], costs[2, j]
-        for i in range(len(q)):
-            passed, ahead = (
-                (ends[i] <= inside[i]) & (j + 1 < last),
-                (starts[i] > inside[i]) & (j > 0),
-            )
-            total[i] += (ends[i] - starts[i]) * (below if passed else above if ahead else around)
-            segment[i] += passed
-    for i in range(len(q)):
-        k = np.uint64(np.int64(segment[i]))
-        rise = slope(q, i, z, k)
-        at = place(q, i, z, tails, inside[i], k, inside[i] >= q[i, k])
-        total[i] += rise * normal_crps(at) if rise > 0 else abs(inside[i] - q[i, k])
-        if tails[i, LOWER] != 0 or shape.lower > -np.inf:
-            total[i] += _tail(z[0], at, slope(q, i, z, 0), tails[i, LOWER], q[i, 0] - shape.lower)
-        if tails[i, UPPER] != 0 or shape.upper < np.inf:
-            rise = slope(q, i, z, last - 1)
-            total[i] += _tail(-z[last], -at, rise, tails[i, UPPER], shape.upper - q[i, last])
+        starts, ends = tile[j], tile[j + 1]
+        around = costs[2, j]
+        passed, ahead = costs[0, j] if j + 1 < last else around, costs[1, j] if j else around
+        for i in range(len(y)):
+            cost = passed if below[i] > j + 1 else ahead if below[i] <= j else around
+            total[i] += (np.float64(ends[i]) - starts[i]) * cost
+    weighted, gap, flat = np.int32(0), inside, tails.reshape(tails.size)
+    for k in range(len(flat)):
+        weighted = plus(weighted, flat[k] != 0)
+    if weighted:
+        for i in range(len(y)):
+            gap[i] = moment_gap(at[i])
+    for side in (LOWER, UPPER):
+        if weighted:
+            _add_weight(tile, shape, side, flat[side:], at, normal, gap, total)
+        if np.isfinite(shape.upper if side else shape.lower):
+            _take_off_beyond(tile, shape, side, tails, total)
+
+
+@inline
+def _as_lower(tile: Array, shape: Shape, side: int) -> tuple[float, int, int, float, float]:
+    """The sign that mirrors a tail onto the lower one, its two levels, its z, and 1 / its step."""
+    sign, outer, inner = (-1.0, len(tile) - 1, len(tile) - 2) if side else (1.0, 0, 1)
+    return sign, outer, inner, sign * shape.z[outer], 1 / (shape.z[inner] - shape.z[outer])
+
+
+@inline
+def _add_weight(
+    tile: Array, shape: Shape, side: int, weights: Array,
+    at: Array, normal: Array, gap: Array, total: Array,
+) -> None:  # fmt: skip
+    """Where the observation lies matters only within the tail. `weights` has every other entry."""
+    sign, outer, inner, z, per_step = _as_lower(tile, shape, side)
+    usual, offset = z * area(z) - moment(z), z * area(-z) + moment(-z)
+    outers, inners = tile[outer], tile[inner]
+    for i in range(len(gap)):
+        rise = (np.float64(inners[i]) - outers[i]) * per_step
+        within = z * normal[i] - sign * gap[i] - offset
+        change = 2 * weights[2 * i] * rise * (within if sign * at[i] < z else usual)
+        total[i] += change if rise > 0 else 0.0
+
+
+@inline
+def _take_off_beyond(tile: Array, shape: Shape, side: int, tails: Array, total: Array) -> None:
+    sign, outer, inner, z, per_step = _as_lower(tile, shape, side)
+    bound, outers, inners = shape.upper if side else shape.lower, tile[outer], tile[inner]
+    for i in range(len(tails)):
+        rise, weight = (np.float64(inners[i]) - outers[i]) * per_step, tails[i, side]
+        end = z - tail_distance(max(sign * (outers[i] - bound), 0.0) / rise, weight)
+        beyond = (1 + 2 * weight * z) * area(end) - 2 * weight * moment(end)
+        total[i] -= rise * beyond if rise > 0 else 0.0

@@ -5,7 +5,7 @@ reproduced exactly. Tied quantiles are a point mass. Beyond the outer levels the
 carries on, with slope s, as `s * (u + w * u**2)` at a distance u in z: a tail weight w of 0 gives
 a normal tail, and any more an exponential one. What lies beyond a bound is a mass at the bound.
 
-Every function takes tidy rows (see `rows`) and the index of one of them.
+Functions take tidy rows (see `rows`) and the index of one of them, or else a whole tile.
 """
 
 import math
@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from xuncert.stats.jit import Array, inline
+from xuncert.stats.jit import Array, inline, lean_kernel
 from xuncert.stats.normal import normal_cdf as normal_cdf
-from xuncert.stats.rows import clamp
+from xuncert.stats.rows import TILE, clamp
 
 LOWER, UPPER = 0, 1
 """The columns of a `tails` array, which holds each case's two tail weights."""
@@ -28,6 +28,28 @@ class Shape(NamedTuple):
     z: Array
     lower: float
     upper: float
+
+
+class Places(NamedTuple):
+    """Where one value per case of a tile lies: room for `place` to fill.
+
+    Attributes:
+        below: How many quantiles are below it.
+        at: Its z.
+        rise: The `slope` of its segment.
+        past: How far it is past that segment's start.
+        weight: Of the tail on its side.
+    """
+
+    below: Array
+    at: Array
+    rise: Array
+    past: Array
+    weight: Array
+
+
+def new_places() -> Places:
+    return Places(np.empty(TILE, np.uint32), *np.empty((4, TILE)))
 
 
 class Position(NamedTuple):
@@ -80,42 +102,48 @@ def tail_distance(straight: float, weight: float) -> float:
 
 
 @inline
-def count_below(q: Array, i: int, value: float, inclusive: bool) -> int:
-    count = 0
-    if inclusive:
-        for j in range(q.shape[1]):
-            count += q[i, j] <= value
-    else:
-        for j in range(q.shape[1]):
-            count += q[i, j] < value
-    return count
+def count_below(tile: Array, values: Array, inclusive: bool, counts: Array) -> None:
+    """How many of each case's quantiles are below its value, or at it too if `inclusive`."""
+    for i in range(len(values)):
+        counts[i] = 0
+    for j in range(len(tile)):
+        column = tile[j]
+        for i in range(len(values)):
+            counts[i] += column[i] <= values[i] if inclusive else column[i] < values[i]
 
 
-@inline
-def place(q: Array, i: int, z: Array, tails: Array, value: float, j: Any, past: bool) -> float:
-    """The z of a value on segment j, bounds aside. `past`: whether it is past the segment's start.
+@lean_kernel
+def place(tile: Array, z: Array, tails: Array, values: Array, inclusive: bool, out: Places) -> None:
+    """Find where each value lies, bounds aside. If `inclusive`, it is past any that it ties with.
 
-    Where a value falls cannot be predicted, so no branch depends on that.
+    That cannot be predicted, so nothing branches on it. The look-ups have a loop of their own,
+    which leaves the arithmetic free to vectorise.
     """
-    rise = slope(q, i, z, j)
-    at = z[j] + (np.float64(value) - q[i, j]) / rise
-    if rise == 0:  # only a tail can be flat here: all its mass is at the outer quantile
-        at = np.inf if past else -np.inf
-    elif tails[i, LOWER] != 0 or tails[i, UPPER] != 0:
-        edge = clamp(at, z[0], z[len(z) - 1])
-        bent = tail_distance(abs(at - edge), tails[i, np.uint64(past)])
-        at = edge + math.copysign(bent, at - edge)
-    return float(at)
+    below, at, rise, past, weight = out
+    count_below(tile, values, inclusive, below)
+    for i in range(len(values)):
+        j = np.uint64(below[i] - (below[i] > 0) - (below[i] == len(tile)))
+        start, after = np.float64(tile[j, i]), j + np.uint64(1)
+        at[i], past[i], weight[i] = z[j], values[i] - start, tails[i, np.uint64(below[i] > 0)]
+        rise[i] = (tile[after, i] - start) / (z[after] - z[j])
+    first, last = z[0], z[len(z) - 1]
+    for i in range(len(values)):
+        straight = at[i] + past[i] / rise[i]
+        edge = clamp(straight, first, last)
+        bent = edge + math.copysign(tail_distance(abs(straight - edge), weight[i]), straight - edge)
+        flat = np.inf if below[i] else -np.inf  # a tail, all of whose mass is at the outer quantile
+        at[i] = flat if rise[i] == 0 else bent
 
 
 @inline
-def probit(q: Array, i: int, shape: Shape, tails: Array, value: float, inclusive: bool) -> float:
-    """The probit of P(X <= value), or of P(X < value) if not `inclusive`."""
-    below = count_below(q, i, value, inclusive)
-    segment = np.uint64(below - (below > 0) - (below == q.shape[1]))
-    at = place(q, i, shape.z, tails, value, segment, below > 0)
-    if (value < shape.lower) | ((value == shape.lower) & (not inclusive)):
-        at = -np.inf
-    if (value > shape.upper) | ((value == shape.upper) & inclusive):
-        at = np.inf
-    return np.nan if np.isnan(q[i, 0] + value) else at
+def probits(
+    tile: Array, shape: Shape, tails: Array, values: Array, inclusive: bool, out: Places
+) -> None:
+    """Put in `out.at` the probit of P(X <= value), or of P(X < value) if not `inclusive`."""
+    place(tile, shape.z, tails, values, inclusive, out)
+    lowest = tile[0]
+    for i in range(len(values)):
+        value, at = values[i], out.at[i]
+        at = -np.inf if (value < shape.lower) | ((value == shape.lower) & (not inclusive)) else at
+        at = np.inf if (value > shape.upper) | ((value == shape.upper) & inclusive) else at
+        out.at[i] = np.nan if np.isnan(lowest[i] + value) else at

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -35,3 +36,15 @@ def inline(function: F) -> F:
     As in a `lean_kernel`, they can neither make nor return arrays.
     """
     return cast(F, numba.njit(function, forceinline=True, error_model="numpy", **_UNCOUNTED))
+
+
+def summing_kernel(function: F) -> F:
+    """`lean_kernel` for long sums, which vectorise only if they may be added in any order."""
+    options = {"fastmath": {"reassoc", "contract"}, **_UNCOUNTED}
+    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", **options))
+
+
+@inline
+def plus(count: Any, flag: Any) -> Any:
+    """Count in 32 bits. numba would widen the sum to 64, and so halve a vector's lanes."""
+    return np.int32(count + np.int32(flag))

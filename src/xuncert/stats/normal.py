@@ -38,7 +38,8 @@ def _tables() -> tuple[Array, ...]:
 
 
 _CDF, _AREA, _MOMENT = _tables()
-_CRPS = _AREA + _AREA[::-1] * (-1) ** np.arange(_TERMS)
+_MIRRORED = (-1) ** np.arange(_TERMS)
+_CRPS, _GAP = _AREA + _AREA[::-1] * _MIRRORED, _MOMENT - _MOMENT[::-1] * _MIRRORED
 
 
 @inline
@@ -75,3 +76,9 @@ def normal_crps(z: float) -> float:
 def moment(z: float) -> float:
     """The integral, up to z, of z times the CDF squared."""
     return _look_up(_MOMENT, -_LAST, z) if z < _LAST else (z * z - 1) / 2
+
+
+@inline
+def moment_gap(z: float) -> float:
+    """`moment(z) - moment(-z)`."""
+    return _look_up(_GAP, -_LAST, z) if abs(z) < _LAST else math.copysign((z * z - 1) / 2, z)

@@ -1,184 +1,229 @@
 """Exact order statistics of more values than fit in memory.
 
-Floats order as their bits do, once the sign is folded in. So a histogram over the leading 16
-bits finds the bin that holds the k-th smallest, the next pass looks at the next 16 bits of that
-bin alone, and so on. As soon as few values are left they are kept as they are, which ends the
-search: a small history takes one pass, float32 at most two, and float64 at most four.
+A pass counts the values below a range, and keeps those within it. Few of them end the search.
+Of many it keeps a histogram, whose bin with the k-th smallest is the next pass's range. Floats
+order as their bits do, so each pass settles 16 bits: a small history takes one pass, float32 at
+most two, and float64 at most four.
+
+In memory a sample costs next to nothing. There the first range is a narrow one around the sample's
+own statistic, which nearly always holds the answer. When it does not, the search goes on as above.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, Summary, computed, summarise
-from xuncert.stats.jit import Array, inline, kernel
+from xuncert.blocks import Plan, Summary, is_lazy, summaries
+from xuncert.stats.jit import Array, kernel, plus
 
 _BITS = 16
-_BINS = 1 << _BITS
+_FEW = 1 << _BITS
+_STANDARD_ERRORS = 3.7
+"""Half the width of a sample's range, which then misses once in 5,000 times."""
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_BATCH = 2048
+
+Rank = Callable[[int, int], int]
 
 
-@dataclass(frozen=True)
-class _Search:
-    """What is known of one statistic: its leading bits, and its rank among values with those."""
+class Statistics(NamedTuple):
+    """Both have the shape `(*by, columns)`. `value` is NaN where the rank is not in 1..`count`."""
 
-    known_bits: int = 0
-    prefix: int = 0
-    rank: int = 0
-    value: float | None = None
+    value: Array
+    count: Array
 
 
-@dataclass(frozen=True)
-class _Candidates:
-    """The values that may still be the statistic: their keys while few, else a histogram."""
+class _Found(NamedTuple):
+    """Of one column: its values, those below the range, and those within it, or their histogram."""
 
-    dtype: np.dtype[np.floating]
-    shift: int
-    keys: Array | None = None
-    counts: Array | None = None
-
-    def histogram(self) -> Array:
-        return (
-            _histogram(self.keys, self.shift) if self.keys is not None else np.asarray(self.counts)
-        )
-
-    def __len__(self) -> int:
-        return len(self.keys) if self.keys is not None else int(self.histogram().sum())
+    total: int
+    below: int
+    inside: int
+    ends: Array
+    kept: list[Array]
+    bins: Array | None = None
 
 
 def order_statistics(
     values: Callable[..., Array],
     *inputs: xr.DataArray,
     columns: int,
-    rank: Callable[[int, int], int],
+    rank: Rank,
     by: Sequence[Hashable] = (),
-) -> Plan[xr.Dataset]:
+) -> Plan[Statistics]:
     """Per group, one order statistic of each of several quantities.
 
     Args:
-        values: From the inputs' rows to a float array `(columns, cases)`. NaN is left out.
+        values: From the inputs' rows to a new float array `(columns, cases)`. NaN is left out.
         inputs: As for `summarise`.
         columns: How many quantities there are.
         rank: From a column's index and its count of values to the rank wanted; 1 is the smallest.
         by: The dims to keep.
-
-    Returns:
-        `value` and `count`, with the dims `(*by, "column")`. `value` is NaN where the rank is
-        not within 1..count.
     """
-    sizes = {dim: size for array in inputs for dim, size in array.sizes.items()}
-    shape = tuple(sizes[dim] for dim in by)
-    searches = np.full((*shape, columns), _Search())
-    counts = np.zeros(searches.shape, np.int64)
-    summary = Summary(partial(_gather, values), _merge)
-    while any(search.value is None for search in searches.flat):
-        given = xr.DataArray(searches.copy(), dims=(*by, "column"))
-        found = yield from computed(
-            summarise(summary, *inputs, by=by, core=("quantile", "column"), given=[given])
+    sizes = {dim: n for array in inputs for dim, n in array.sizes.items() if dim != "quantile"}
+    shape = (*(sizes.pop(dim) for dim in by), columns)
+    cases, most = math.prod(sizes.values()), _FEW
+    ranges = np.tile([-np.inf, np.inf], (*shape, 1))
+    if cases > _FEW and not is_lazy(*inputs):
+        most = max(_FEW, cases // 8)
+        sampling = Summary(partial(_sample, values, cases ** (-1 / 3)), list.__add__)
+        for group, parts in np.ndenumerate((yield from summaries(sampling, *inputs, by=by))):
+            ranges[group] = _likely_ranges(np.concatenate(parts, axis=1), rank)
+    result = Statistics(np.full(shape, np.nan), np.zeros(shape, np.int64))
+    sifting = Summary(partial(_sift, values, most), partial(_merge, most))
+    while not np.isnan(ranges).all():  # a search that has ended has no range
+        given = [xr.DataArray(ranges.copy(), dims=(*by, "column", "end"))]
+        found = yield from summaries(
+            sifting, *inputs, by=by, core=("quantile", "column", "end"), given=given
         )
-        for index, search in np.ndenumerate(given.values):
-            if search.value is None:
-                candidates = found.values[index[:-1]][index[-1]]
-                if not search.known_bits:
-                    counts[index] = len(candidates)
-                    search = _Search(rank=rank(index[-1], len(candidates)))
-                searches[index] = _narrow(search, candidates)
-    result = np.reshape([search.value for search in searches.flat], searches.shape)
-    return xr.Dataset({"value": (given.dims, result), "count": (given.dims, counts)}, found.coords)
+        for index in map(tuple, np.argwhere(~np.isnan(ranges[..., 0])).tolist()):
+            own = found[index[:-1]][index[-1]]
+            result.count[index] = own.total
+            low, high = ranges[index] = _narrowed(own, rank(index[-1], own.total))
+            if low == high:
+                result.value[index], ranges[index] = low, np.nan
+    return result
 
 
-def _gather(values: Callable[..., Array], *arrays: Array) -> list[_Candidates | None]:
-    *rows, searches = arrays
-    if all(search.value is not None for search in searches):
-        return [None] * len(searches)
-    pairs = zip(values(*rows), searches, strict=True)
+def _sample(values: Callable[..., Array], share: float, *arrays: Array) -> list[Array]:
+    """One case from each stretch, at a place that falls in step with no grid."""
+    count = math.ceil(share * len(arrays[0]))
+    stretches = np.arange(count)
+    picks = ((stretches + stretches * _GOLDEN % 1) * (len(arrays[0]) / count)).astype(np.intp)
+    rows = [array.take(picks, axis=0, mode="clip") for array in arrays]
+    for each in rows:
+        each.flags.writeable = False
+    return [values(*rows)]
+
+
+def _likely_ranges(sample: Array, rank: Rank) -> list[list[float]]:
+    sample.sort()
+    ranges = []
+    for column, count in enumerate(np.count_nonzero(sample == sample, axis=1).tolist()):
+        k = min(max(rank(column, count), 0), count)
+        margin = math.ceil(_STANDARD_ERRORS * math.sqrt(k * (count - k) / max(count, 1))) + 2
+        low, high = k - 1 - margin, k - 1 + margin
+        ranges.append(
+            [
+                sample[column, low] if low >= 0 else -np.inf,
+                sample[column, high] if high < count else np.inf,
+            ]
+        )
+    return ranges
+
+
+def _sift(values: Callable[..., Array], most: int, *arrays: Array) -> list[_Found]:
+    *rows, ranges = arrays
+    columns = np.empty((len(ranges), 0)) if np.isnan(ranges).all() else values(*rows)
+    ranges = ranges.astype(columns.dtype)
+    counts = _move_to_front(columns, ranges).tolist()
     return [
-        _candidates(column, search) if search.value is None else None for column, search in pairs
+        _bounded(_Found(total, below, inside, ends, [column[:inside].copy()]), most)
+        for column, ends, (total, below, inside) in zip(columns, ranges, counts, strict=True)
     ]
 
 
-def _candidates(column: Array, search: _Search) -> _Candidates:
-    bits = column.view(f"u{column.itemsize}")
-    shift = 8 * column.itemsize - search.known_bits - _BITS
-    if not search.known_bits and len(column) > _BINS:
-        return _Candidates(column.dtype, shift, counts=_leading_histogram(column, bits))
-    keys = _matching_keys(column, bits, search.known_bits, np.uint64(search.prefix))
-    return _bounded(_Candidates(column.dtype, shift, keys.copy()))
+def _merge(most: int, first: list[_Found], second: list[_Found]) -> list[_Found]:
+    def both(a: _Found, b: _Found) -> _Found:
+        inside, bins = a.inside + b.inside, b.bins if a.bins is None else a.bins
+        if a.bins is not None and b.bins is not None:
+            bins = np.add(a.bins, b.bins, dtype=_counter(inside))
+        return _Found(a.total + b.total, a.below + b.below, inside, a.ends, a.kept + b.kept, bins)
+
+    return [_bounded(both(a, b), most) for a, b in zip(first, second, strict=True)]
 
 
-def _bounded(found: _Candidates) -> _Candidates:
-    few = len(found) <= _BINS
-    return found if few else _Candidates(found.dtype, found.shift, counts=found.histogram())
+def _bounded(found: _Found, most: int) -> _Found:
+    if found.inside <= most or not found.kept:
+        return found
+    dtype = _counter(found.inside)
+    bins = np.zeros(_FEW, dtype) if found.bins is None else found.bins.astype(dtype)
+    low, _, shift = _binning(found.ends)
+    for part in found.kept:
+        _add_to_bins(part.view(f"i{part.itemsize}"), low, shift, bins)
+    return found._replace(kept=[], bins=bins)
 
 
-def _merge(
-    first: list[_Candidates | None], second: list[_Candidates | None]
-) -> list[_Candidates | None]:
-    def both(a: _Candidates, b: _Candidates) -> _Candidates:
-        if a.keys is not None and b.keys is not None:
-            return _bounded(_Candidates(a.dtype, a.shift, np.concatenate([a.keys, b.keys])))
-        return _Candidates(a.dtype, a.shift, counts=a.histogram() + b.histogram())
-
-    return [
-        None if a is None or b is None else both(a, b) for a, b in zip(first, second, strict=True)
-    ]
+def _counter(most: int) -> np.dtype[np.unsignedinteger]:
+    return np.promote_types(np.uint32, np.min_scalar_type(most))
 
 
-def _narrow(search: _Search, found: _Candidates) -> _Search:
-    if not 1 <= search.rank <= len(found):
-        return _Search(value=np.nan)
-    if found.keys is not None:
-        key = np.partition(found.keys, search.rank - 1)[search.rank - 1]
-        return _Search(value=_from_key(int(key), found.dtype))
-    up_to = np.cumsum(found.histogram())
-    digit = int(np.searchsorted(up_to, search.rank))
-    prefix = search.prefix << _BITS | digit
-    if found.shift == 0:
-        return _Search(value=_from_key(prefix, found.dtype))
-    below = int(up_to[digit - 1]) if digit else 0
-    return _Search(search.known_bits + _BITS, prefix, search.rank - below)
+def _narrowed(found: _Found, rank: int) -> tuple[float, float]:
+    """The range that holds the statistic; NaN if there is none."""
+    if not 1 <= rank <= found.total:
+        return np.nan, np.nan
+    place, dtype = rank - 1 - found.below, found.ends.dtype
+    if place < 0:
+        return -np.inf, np.nextafter(found.ends[0], -np.inf)
+    if place >= found.inside:
+        return np.nextafter(found.ends[1], np.inf), np.inf
+    if found.bins is None:
+        (kept := np.concatenate(found.kept)).partition(place)
+        return kept[place], kept[place]
+    low, high, shift = _binning(found.ends)
+    low += int(np.searchsorted(found.bins.cumsum(dtype=np.int64), place, "right")) << shift
+    return _from_key(low, dtype), _from_key(min(low + (1 << shift) - 1, high), dtype)
+
+
+def _binning(ends: Array) -> tuple[int, int, int]:
+    """The keys of a range's ends, and the bits that one bin spans.
+
+    A key is an integer that orders as the float does: the bits of its size, with its sign.
+    """
+    sizes = np.abs(ends).view(f"i{ends.itemsize}")
+    low, high = np.where(ends < 0, -sizes, sizes).tolist()
+    return low, high, max((high - low).bit_length() - _BITS, 0)
 
 
 def _from_key(key: int, dtype: np.dtype[np.floating]) -> float:
-    sign = 1 << (8 * dtype.itemsize - 1)
-    bits = key ^ (sign if key & sign else 2 * sign - 1)
-    return float(np.array(bits, f"u{dtype.itemsize}").view(dtype))
-
-
-@inline
-def _key(bits: Array, i: int) -> np.uint64:
-    """An integer that orders as the float does."""
-    top, word = np.uint64(8 * bits.itemsize - 1), np.uint64(bits[i])
-    sign = np.uint64(1) << top
-    return word ^ (sign | (word >> top) * (sign - np.uint64(1)))
+    return math.copysign(np.array(abs(key), f"i{dtype.itemsize}").view(dtype).item(), key)
 
 
 @kernel
-def _matching_keys(values: Array, bits: Array, known_bits: int, prefix: np.uint64) -> Array:
-    """The keys of the values whose leading bits are `prefix`."""
-    rest = np.uint64(8 * bits.itemsize - 1 - known_bits)
-    keys = np.empty(len(bits), bits.dtype)
-    count = 0
+def _add_to_bins(bits: Array, low: int, shift: int, bins: Array) -> None:
+    size = np.iinfo(bits.dtype).max
     for i in range(len(bits)):
-        if _key(bits, i) >> rest >> np.uint64(1) == prefix and not np.isnan(values[i]):
-            keys[count] = _key(bits, i)
-            count += 1
-    return keys[:count]
+        sign = bits[i] >> 63
+        key = ((bits[i] & size) ^ sign) - sign
+        bins[np.uint64(key - low) >> np.uint64(shift)] += 1
 
 
 @kernel
-def _leading_histogram(values: Array, bits: Array) -> Array:
-    counts = np.zeros(_BINS, np.int64)
-    for i in range(len(bits)):
-        counts[_key(bits, i) >> np.uint64(8 * bits.itemsize - _BITS)] += values[i] == values[i]
-    return counts
+def _move_to_front(columns: Array, ranges: Array) -> Array:
+    """Put each column's values within its range first; count all, those below, and those.
 
-
-@kernel
-def _histogram(keys: Array, shift: int) -> Array:
-    counts = np.zeros(_BINS, np.int64)
-    for key in keys:
-        counts[np.uint64(key) >> np.uint64(shift) & np.uint64(_BINS - 1)] += 1
+    Which values are within cannot be predicted, so nothing branches on it. Few are, so their
+    flags are passed over eight at a time.
+    """
+    counts = np.zeros((len(columns), 3), np.int64)
+    flags, busy = np.zeros(_BATCH, np.uint8), np.empty(_BATCH // 8 + 1, np.uint64)
+    eights = flags.view(np.uint64)
+    for j in range(len(columns)):
+        column, low, high, inside = columns[j], ranges[j, 0], ranges[j, 1], np.uint64(0)
+        for start in range(0, len(column), _BATCH):
+            batch = column[start : start + _BATCH]
+            total = below = np.int32(0)
+            for i in range(len(batch)):
+                total = plus(total, batch[i] == batch[i])
+                below = plus(below, batch[i] < low)
+                flags[i] = (low <= batch[i]) & (batch[i] <= high)
+            count = np.uint64(0)
+            for k in range(len(batch) // 8):
+                busy[count] = 8 * k
+                count += np.uint64(eights[k] != 0)
+            for k in range(count):
+                for step in range(8):
+                    i = busy[k] + np.uint64(step)
+                    column[inside] = batch[i]
+                    inside += np.uint64(flags[i])
+            for i in range(len(batch) // 8 * 8, len(batch)):
+                column[inside] = batch[i]
+                inside += np.uint64(flags[i])
+            counts[j, 0] += total
+            counts[j, 1] += below
+        counts[j, 2] = inside
     return counts

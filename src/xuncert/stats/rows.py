@@ -1,11 +1,20 @@
-"""Rows of quantiles in the form that kernels assume: ascending and finite, or all NaN."""
+"""Rows of quantiles in the form that kernels assume: ascending and finite, or all NaN.
 
-from collections.abc import Callable
-from typing import Any
+The quick kernels work a *tile* at a time: a few hundred rows, tidied and laid out as one column
+per level. A tile stays in the nearest cache, and a loop along its columns vectorises.
+"""
 
 import numpy as np
 
-from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.jit import Array, inline, lean_kernel, plus
+from xuncert.stats.transpose import to_columns, to_rows
+
+TILE = 256
+
+
+def tile_for(quantiles: Array) -> Array:
+    """Room for `load` to fill."""
+    return np.empty((quantiles.shape[-1], TILE), quantiles.dtype)
 
 
 def tidy(quantiles: Array) -> Array:
@@ -19,54 +28,79 @@ def tidy(quantiles: Array) -> Array:
     return result.reshape(quantiles.shape)
 
 
-def on_tidy_rows(fill: Callable[..., None], quantiles: Array, *arguments: Any) -> None:
-    """`fill(tidy(quantiles), *arguments)`, for a quick kernel that is safe on any rows.
-
-    It runs first and is checked after: its arithmetic then hides the wait for memory, and the
-    check reads from the cache. Rows are seldom untidy, and then it runs again.
-    """
-    fill(quantiles, *arguments)
-    if (rows := tidy(quantiles)) is not quantiles:
-        fill(rows, *arguments)
+def is_tidy(rows: Array) -> bool:
+    rows = np.ascontiguousarray(rows).view()
+    rows.flags.writeable = False
+    return _is_tidy(rows, tile_for(rows))
 
 
-@kernel
-def is_tidy(quantiles: Array) -> bool:
-    """Compare all neighbours in memory, which vectorises, but not those in different rows."""
-    values, width = quantiles.ravel(), quantiles.shape[1]
-    infinity = values.dtype.type(np.inf)
-    same_row = np.ones(64 * width, np.int32)
-    for end in range(width - 1, len(same_row), width):
-        same_row[end] = 0
-    faulty = len(values) > 0 and abs(values[0]) == infinity
-    for start in range(0, len(values) - 1, len(same_row)):
-        earlier, later = values[start:], values[start + 1 : start + 1 + len(same_row)]
-        for k in range(len(later)):
-            a, b = earlier[k], later[k]
-            out_of_order = (b < a) | ((a != a) != (b != b))
-            faulty |= (out_of_order & (same_row[k] != 0)) | (abs(b) == infinity)
-    return not faulty
+def tidy_in_place(rows: Array) -> None:
+    """`tidy`, for contiguous rows that may be changed."""
+    _tidy_in_place(rows, tile_for(rows))
 
 
-@kernel
-def tidy_in_place(quantiles: Array) -> int:
-    """Tidy the rows, and return how many were crossed."""
-    crossed = 0
-    for i in range(len(quantiles)):
-        complete, moved = True, False
-        for j in range(quantiles.shape[1]):
-            value, k = quantiles[i, j], j
-            complete &= np.isfinite(value)
-            while k > 0 and quantiles[i, k - 1] > value:
-                quantiles[i, k] = quantiles[i, k - 1]
-                k -= 1
-                moved = True
-            quantiles[i, k] = value
-        if not complete:
-            for j in range(quantiles.shape[1]):
-                quantiles[i, j] = np.nan
-        crossed += complete & moved
-    return crossed
+@lean_kernel
+def _is_tidy(rows: Array, tile: Array) -> bool:
+    for start in range(0, len(rows), TILE):  # noqa: SIM110 (numba has no generators)
+        if load(rows[start : start + TILE], tile):
+            return False
+    return True
+
+
+@lean_kernel
+def _tidy_in_place(rows: Array, tile: Array) -> None:
+    for start in range(0, len(rows), TILE):
+        part = rows[start : start + TILE]
+        to_columns(part, tile)
+        if mend(tile, len(part)):
+            to_rows(part, tile)
+
+
+@lean_kernel
+def load(rows: Array, tile: Array) -> bool:
+    """Fill a tile with up to `TILE` rows, tidied, and return whether that changed any."""
+    to_columns(rows, tile)
+    return mend(tile, len(rows))
+
+
+@lean_kernel
+def mend(tile: Array, count: int) -> bool:
+    """Tidy the first `count` cases of a tile, and return whether that changed any."""
+    if _in_order(tile, count):
+        return False
+    first, blank = tile[0], tile.dtype.type(np.nan)
+    for j in range(len(tile)):
+        column = tile[j]
+        for i in range(count):
+            first[i] = first[i] if np.isfinite(column[i]) else blank
+    swaps = np.int32(1)
+    while swaps:
+        swaps = np.int32(0)
+        for j in range(len(tile) - 1):
+            lower, upper = tile[j], tile[j + 1]
+            for i in range(count):
+                a, b = lower[i], upper[i] if lower[i] == lower[i] else blank
+                lower[i], upper[i] = b if b < a else a, a if b < a else b
+                swaps = plus(swaps, b < a)
+    return True
+
+
+@inline
+def _in_order(tile: Array, count: int) -> bool:
+    """Count the neighbours that ascend, and only if some do not, those that are both missing."""
+    first, last, infinity = tile[0], tile[len(tile) - 1], tile.dtype.type(np.inf)
+    good, pairs = np.int32(0), count * len(tile)
+    for i in range(count):
+        good = plus(good, (first[i] != -infinity) & (last[i] != infinity))
+    for j in range(len(tile) - 1):
+        lower, upper = tile[j], tile[j + 1]
+        for i in range(count):
+            good = plus(good, lower[i] <= upper[i])
+    for j in range(len(tile) - 1 if good < pairs else 0):
+        lower, upper = tile[j], tile[j + 1]
+        for i in range(count):
+            good = plus(good, np.isnan(lower[i]) & np.isnan(upper[i]))
+    return bool(good == pairs)
 
 
 @inline

@@ -26,7 +26,7 @@ def _powers(z: float, reach: float) -> _Powers:
 
 @kernel
 def powers_of(z: Array) -> Array:
-    """For `standard_deviation`: a row of integrals per segment, then the lower and upper tail's."""
+    """For `standard_deviations`: a row of integrals per segment, then one for each tail."""
     last = len(z) - 1
     powers = np.empty((last + 2, 5))
     for k in range(last + 2):
@@ -61,22 +61,28 @@ def _row(powers: Array, k: int) -> _Powers:
 
 
 @inline
-def standard_deviation(q: Array, i: int, shape: Shape, powers: Array, tails: Array) -> float:
-    z, last = shape.z, q.shape[1] - 1
-    centre = np.float64(q[i, last // 2])
-    mean = square = 0.0
+def standard_deviations(
+    tile: Array, shape: Shape, powers: Array, tails: Array, work: Array, out: Array
+) -> None:
+    """Of a tile's cases. The two rows of `work` are scratch, for moments about a middle level."""
+    z, last, q = shape.z, len(tile) - 1, tile.T
+    centres, mean, square = tile[last // 2], work[0], work[1]
+    for i in range(len(out)):
+        centre = np.float64(centres[i])
+        low_mean, low_square = _tail(
+            -z[0], centre - q[i, 0], slope(q, i, z, 0), tails[i, LOWER],
+            q[i, 0] - shape.lower, _row(powers, last),
+        )  # fmt: skip
+        high_mean, high_square = _tail(
+            z[last], q[i, last] - centre, slope(q, i, z, last - 1), tails[i, UPPER],
+            shape.upper - q[i, last], _row(powers, last + 1),
+        )  # fmt: skip
+        mean[i], square[i] = high_mean - low_mean, low_square + high_square
     for j in range(last):
-        start, rise = q[i, j] - centre, np.float64(q[i, j + 1]) - q[i, j]
-        mean += start * powers[j, 0] + rise * powers[j, 1]
-        square += start * (start * powers[j, 0] + 2 * rise * powers[j, 1])
-        square += rise * rise * powers[j, 2]
-    low_mean, low_square = _tail(
-        -z[0], centre - q[i, 0], slope(q, i, z, 0), tails[i, LOWER],
-        q[i, 0] - shape.lower, _row(powers, last),
-    )  # fmt: skip
-    high_mean, high_square = _tail(
-        z[last], q[i, last] - centre, slope(q, i, z, last - 1), tails[i, UPPER],
-        shape.upper - q[i, last], _row(powers, last + 1),
-    )  # fmt: skip
-    variance = square + low_square + high_square - (mean - low_mean + high_mean) ** 2
-    return math.sqrt(clamp(variance, 0.0, np.inf))
+        starts, ends, (mass, first, second, _, _) = tile[j], tile[j + 1], _row(powers, j)
+        for i in range(len(out)):
+            start, rise = np.float64(starts[i]) - centres[i], np.float64(ends[i]) - starts[i]
+            mean[i] += start * mass + rise * first
+            square[i] += start * (start * mass + 2 * rise * first) + rise * rise * second
+    for i in range(len(out)):
+        out[i] = math.sqrt(clamp(square[i] - mean[i] ** 2, 0.0, np.inf))

@@ -12,9 +12,9 @@ import xarray as xr
 from scipy.special import ndtri
 
 from xuncert.cube.levels import central_pairs, levels_of
-from xuncert.stats.distribution import Shape, normal_cdf, probit
-from xuncert.stats.jit import Array, inline, lean_kernel
-from xuncert.stats.rows import clamp, tidy
+from xuncert.stats.distribution import Places, Shape, count_below, new_places, normal_cdf, probits
+from xuncert.stats.jit import Array, inline, lean_kernel, plus
+from xuncert.stats.rows import TILE, clamp, load, tidy, tile_for
 from xuncert.verification.cases import Cases
 from xuncert.verification.jackknife import MOST_FOLDS, Folds
 from xuncert.verification.shares import (
@@ -27,7 +27,7 @@ from xuncert.verification.shares import (
     with_band,
     with_bins,
 )
-from xuncert.verification.weights import check_weights
+from xuncert.verification.weights import are_sound, check_weights
 
 
 def coverage_shares(cases: Cases, folds: Folds, confidence: float) -> xr.Dataset:
@@ -63,24 +63,30 @@ def pit_shares(
 
 
 def _count_covered(shape: Shape, levels: Array, ends: Array, *rows: Array) -> Array:
-    return _state(_covered, len(levels) + len(ends), rows, shape, levels, ends)
+    ranks = np.zeros((2, MOST_FOLDS, len(levels) + 1))
+    state = _state(_ranks, len(levels) + len(ends), rows, shape, levels, ranks)
+    at_most, under = ranks.cumsum(axis=-1)[..., :-1]
+    state[:, HITS, : len(levels)] += under
+    state[:, HITS, len(levels) :] = at_most[:, ends[:, 1]] - under[:, ends[:, 0]]
+    return state
 
 
 def _count_pit(shape: Shape, edges: Array, *rows: Array) -> Array:
-    return _state(_pit, len(edges) - 1, rows, shape, edges, ndtri(edges))
+    return _state(_pit, len(edges) - 1, rows, shape, edges, ndtri(edges[1:-1]))
 
 
 def _state(count: Callable[..., None], points: int, rows: Sequence[Array], *rules: object) -> Array:
     """Every point is a share of the same cases, which the kernels count at the first."""
-    state, q = np.zeros((MOST_FOLDS, 4, points)), tidy(rows[0])
-    check_weights(rows[2], q[:, 0], rows[1])
-    count(q, *rows[1:], *rules, state)
+    state, (q, observed, weights, *_) = np.zeros((MOST_FOLDS, 4, points)), rows
+    if not are_sound(weights):
+        check_weights(weights, tidy(q)[:, 0], observed)
+    count(*rows, *rules, tile_for(q), new_places(), new_places(), state)
     state[:, [WEIGHT, COUNT]] = state[:, [WEIGHT, COUNT], :1]
     return state
 
 
 @inline
-def _count_in(state: Array, fold: int, weight: float, value: float) -> bool:
+def _count_in(state: Array, fold: np.uint64, weight: float, value: float) -> bool:
     """Count a case, unless it has no value or no weight."""
     counts = bool(np.isfinite(value) and weight > 0)
     if counts:
@@ -90,56 +96,73 @@ def _count_in(state: Array, fold: int, weight: float, value: float) -> bool:
 
 
 @inline
-def _mass_at(q: Array, i: int, shape: Shape, tails: Array, y: float) -> tuple[float, float]:
-    """P(X < y) and P(X <= y)."""
-    return (
-        normal_cdf(probit(q, i, shape, tails, y, False)),
-        normal_cdf(probit(q, i, shape, tails, y, True)),
-    )
+def _rank(tile: Array, y: Array, shape: Shape, under: Places, at_most: Places) -> bool:
+    """Count the quantiles under each outcome, and at most it. Return whether any is on a tie."""
+    count_below(tile, y, False, under.below)
+    count_below(tile, y, True, at_most.below)
+    ties = np.int32(0)
+    for i in range(len(y)):
+        at_bound = (y[i] == shape.lower) | (y[i] == shape.upper)
+        ties = plus(ties, at_bound | (under.below[i] != at_most.below[i]))
+    return bool(ties > 0)
 
 
 @lean_kernel
-def _covered(
-    q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
-    shape: Shape, levels: Array, ends: Array, state: Array,
+def _ranks(
+    q: Array, observed: Array, weights: Array, tails: Array, folds: Array, shape: Shape,
+    levels: Array, ranks: Array, tile: Array, under: Places, at_most: Places, state: Array,
 ) -> None:  # fmt: skip
-    for i in range(len(q)):
-        y, weight, fold = observed[i], weights[i], folds[i]
-        if not _count_in(state, fold, weight, q[i, 0] + y):
-            continue
-        tied = False
-        for j in range(len(levels)):
-            state[fold, HITS, j] += weight * (y < q[i, j])
-            tied |= y == q[i, j]
-        for k in range(len(ends)):
-            inside = (q[i, ends[k, 0]] <= y) & (y <= q[i, ends[k, 1]])
-            state[fold, HITS, len(levels) + k] += weight * inside
-        if tied:
-            start, end = _mass_at(q, i, shape, tails, y)
-            for j in range(len(levels)):
-                share = (levels[j] - start) / (end - start) if end - start > 1e-9 else 0.5
-                state[fold, HITS, j] += weight * clamp(share, 0.0, 1.0) * (y == q[i, j])
+    """Tally both ranks. A tie with a quantile is a hit by that level's share of the mass."""
+    for first in range(0, len(q), TILE):
+        cases = slice(first, first + TILE)
+        load(q[cases], tile)
+        y, own_weights, own_folds = observed[cases], weights[cases], folds[cases]
+        if _rank(tile, y, shape, under, at_most):
+            probits(tile, shape, tails[cases], y, False, under)
+            probits(tile, shape, tails[cases], y, True, at_most)
+        for i in range(len(y)):
+            weight, fold = own_weights[i], np.uint64(own_folds[i])
+            if not _count_in(state, fold, weight, tile[0, i] + y[i]):
+                continue
+            ranks[0, fold, under.below[i]] += weight
+            ranks[1, fold, at_most.below[i]] += weight
+            if under.below[i] < at_most.below[i]:
+                start, end = normal_cdf(under.at[i]), normal_cdf(at_most.at[i])
+                for j in range(under.below[i], at_most.below[i]):
+                    share = (levels[j] - start) / (end - start) if end - start > 1e-9 else 0.5
+                    state[fold, HITS, j] += weight * clamp(share, 0.0, 1.0)
 
 
 @lean_kernel
 def _pit(
-    q: Array, observed: Array, weights: Array, tails: Array, folds: Array,
-    shape: Shape, edges: Array, probits: Array, state: Array,
+    q: Array, observed: Array, weights: Array, tails: Array, folds: Array, shape: Shape,
+    edges: Array, inner: Array, tile: Array, under: Places, at_most: Places, state: Array,
 ) -> None:  # fmt: skip
-    for i in range(len(q)):
-        y, weight, fold = observed[i], weights[i], folds[i]
-        if not _count_in(state, fold, weight, q[i, 0] + y):
-            continue
-        tied = (y == shape.lower) | (y == shape.upper)
-        for j in range(q.shape[1]):
-            tied |= y == q[i, j]
-        start, end = _mass_at(q, i, shape, tails, y) if tied else (0.0, 0.0)
-        if end - start > 1e-9:
-            for k in range(len(edges) - 1):
-                overlap = min(end, edges[k + 1]) - max(start, edges[k])
-                state[fold, HITS, k] += weight * max(overlap, 0.0) / (end - start)
-        else:
-            z, k = probit(q, i, shape, tails, y, True), 0
-            for edge in range(1, len(probits) - 1):
-                k += probits[edge] < z
-            state[fold, HITS, k] += weight
+    """`inner` holds the probits of the edges between bins."""
+    at, bins = at_most.at, at_most.below
+    for first in range(0, len(q), TILE):
+        cases = slice(first, first + TILE)
+        load(q[cases], tile)
+        y, own_weights, own_folds = observed[cases], weights[cases], folds[cases]
+        tied = _rank(tile, y, shape, under, at_most)
+        if tied:
+            probits(tile, shape, tails[cases], y, False, under)
+        probits(tile, shape, tails[cases], y, True, at_most)
+        for i in range(len(y)):
+            bins[i] = 0
+        for edge in inner:
+            for i in range(len(y)):
+                bins[i] += edge < at[i]
+        for i in range(len(y)):
+            weight, fold = own_weights[i], np.uint64(own_folds[i])
+            if not _count_in(state, fold, weight, tile[0, i] + y[i]):
+                continue
+            start = end = 0.0
+            if tied and under.at[i] < at[i]:
+                start, end = normal_cdf(under.at[i]), normal_cdf(at[i])
+            if end - start > 1e-9:
+                for k in range(len(edges) - 1):
+                    overlap = min(end, edges[k + 1]) - max(start, edges[k])
+                    state[fold, HITS, k] += weight * max(overlap, 0.0) / (end - start)
+            else:
+                state[fold, HITS, bins[i]] += weight

@@ -13,9 +13,9 @@ from xuncert.cube.levels import Interval, central_pairs, interval_of, levels_of
 from xuncert.products.labels import units_attr
 from xuncert.stats import moments
 from xuncert.stats.crps import costs_of, crps
-from xuncert.stats.distribution import Shape, between, position_of
-from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.rows import tidy
+from xuncert.stats.distribution import Places, Shape, between, new_places, position_of
+from xuncert.stats.jit import Array, inline, lean_kernel, summing_kernel
+from xuncert.stats.rows import TILE, load, tile_for
 from xuncert.verification.cases import Cases, named_scores
 from xuncert.verification.weights import refuse_bad_weights
 
@@ -32,10 +32,9 @@ SCORES = {
     "r2": "share of the observed variance that the median explains",
     "n_cases": "number of cases",
 }
-_TILE = 256
 _UNITLESS = ("coverage", "r2", "n_cases")
-# A state is the observations' moments, the weighted sums for coverage..rmse, and two counts.
-_SUMS, _SQUARED_ERROR, _COUNT, _BAD_WEIGHTS = 3, 11, 12, 13
+# A state is the observations' moments, the weighted sums for coverage..rmse, and three others.
+_SUMS, _SQUARED_ERROR, _COUNT, _SHIFTED, _BAD_WEIGHTS = 3, 11, 12, 13, 14
 
 
 class _Rules(NamedTuple):
@@ -94,81 +93,94 @@ def _rules(levels: Array, shape: Shape, interval: Interval) -> _Rules:
 def _score(
     shape: Shape, rules: _Rules, q: Array, observed: Array, weights: Array, tails: Array
 ) -> Array:
-    losses = np.empty((3, *observed.shape))
-    rows = tidy(q).reshape(observed.size, q.shape[-1])
-    scratch = np.empty((rows.shape[1], _TILE)), np.empty((3, _TILE))
-    _losses(
-        rows, observed.ravel(), tails.reshape(-1, 2), shape, rules, *scratch, losses.reshape(3, -1)
-    )
     state = np.zeros((len(q), _BAD_WEIGHTS + 1))
-    _sums(rows.reshape(q.shape), observed, weights, losses, rules, state)
+    rows = q.reshape(observed.size, q.shape[-1]), observed.ravel(), weights.ravel()
+    scratch = tile_for(q), new_places(), np.empty((3, TILE))
+    _tiles(*rows, tails.reshape(-1, 2), shape, rules, *scratch, state)
     refuse_bad_weights(state[:, _BAD_WEIGHTS])
     return state
 
 
 @lean_kernel
-def _losses(
-    quantiles: Array, observed: Array, tails: Array, shape: Shape, rules: _Rules,
-    columns: Array, work: Array, out: Array,
+def _tiles(
+    q: Array, observed: Array, weights: Array, tails: Array, shape: Shape, rules: _Rules,
+    tile: Array, places: Places, losses: Array, state: Array,
 ) -> None:  # fmt: skip
-    """Each case's CRPS, and its pinball loss summed over all levels and over the paired ones.
+    """The rows are those of each group in turn, so a tile may hold many groups, or part of one."""
+    size = len(q) // max(len(state), 1)
+    for start in range(0, len(q), TILE):
+        cases = slice(start, start + TILE)
+        load(q[cases], tile)
+        y = observed[cases]
+        crps(tile, y, shape, rules.costs, tails[cases], places, losses)
+        _pinball(tile, y, rules, losses[1], losses[2])
+        for group in range(start // size, (start + len(y) - 1) // size + 1):
+            first, stop = max(group * size - start, 0), min((group + 1) * size - start, len(y))
+            _add(tile, y, weights[cases], losses, rules, first, stop, state[group])
+    for group in range(len(state)):
+        weight, shift, squares = state[group, :_SUMS]
+        moments.store(state, group, weight, shift, state[group, _SHIFTED], squares)
 
-    A tile of rows is transposed first, so that each level's loop vectorises across the cases.
+
+@inline
+def _pinball(tile: Array, y: Array, rules: _Rules, every: Array, paired: Array) -> None:
+    """Each case's loss, summed over all levels and over the paired ones."""
+    for i in range(len(y)):
+        every[i] = paired[i] = 0
+    for j in range(len(tile)):
+        column, level, is_paired = tile[j], rules.levels[j], rules.paired[j]
+        for i in range(len(y)):
+            error = np.float64(y[i]) - column[i]
+            loss = error * (level if error > 0 else level - 1)
+            every[i] += loss
+            paired[i] += loss * is_paired
+
+
+@summing_kernel
+def _add(
+    tile: Array, observed: Array, weights: Array, losses: Array, rules: _Rules,
+    first: int, stop: int, state: Array,
+) -> None:  # fmt: skip
+    """Add some of a tile's cases to a state, whose moments are still sums about its first outcome.
+
+    The weighted interval score is the pinball loss of the paired levels and the median.
     """
-    for start in range(0, len(quantiles), _TILE):
-        tile = slice(start, start + _TILE)
-        q, y, pinball, paired = quantiles[tile], observed[tile], out[1, tile], out[2, tile]
-        for i in range(len(q)):
-            pinball[i] = paired[i] = 0
-        for j in range(q.shape[1]):
-            column, level, is_paired = columns[j], rules.levels[j], rules.paired[j]
-            for i in range(len(q)):
-                column[i] = q[i, j]
-            for i in range(len(q)):
-                error = y[i] - column[i]
-                loss = error * (level if error > 0 else level - 1)
-                pinball[i] += loss
-                paired[i] += loss * is_paired
-        crps(q, columns, y, shape, rules.costs, tails[tile], work)
-        for i in range(len(q)):
-            out[0, start + i] = work[0, i]
-
-
-@lean_kernel
-def _sums(
-    quantiles: Array, observed: Array, weights: Array, losses: Array, rules: _Rules, state: Array
-) -> None:
-    """The weighted interval score is the pinball loss of the paired levels and the median."""
-    under, over = 0.5 / rules.levels[rules.low], 0.5 / (1 - rules.levels[rules.high])
-    for group in range(len(quantiles)):
-        q, sums = quantiles[group], state[group, _SUMS:]
-        weight = shift = total = squares = 0.0
-        for i in range(len(q)):
-            y, w = np.float64(observed[group, i]), weights[group, i]
-            if not np.isfinite(q[i, 0] + y) or w == 0:
-                continue
-            if not 0 < w < np.inf:
-                state[group, _BAD_WEIGHTS] += 1
-                continue
-            short, beyond = q[i, rules.low] - y, y - q[i, rules.high]
-            missed = under * (short + abs(short)) + over * (beyond + abs(beyond))
-            width = np.float64(q[i, rules.high]) - q[i, rules.low]
-            error = between(q, i, rules.median_index, rules.median_share) - y
-            sums[0] += w if missed == 0 else 0.0
-            sums[1] += w * width
-            sums[2] += w * losses[1, group, i] * (1 / q.shape[1])
-            sums[3] += w * losses[0, group, i]
-            sums[4] += w * (width + missed)
-            sums[5] += w * (losses[2, group, i] + abs(error) / 2) * rules.per_pair
-            sums[6] += w * abs(error)
-            sums[7] += w * error
-            sums[8] += w * error * error
-            sums[9] += 1
-            shift = shift if weight else y
-            weight += w
-            total += w * (y - shift)
-            squares += w * (y - shift) ** 2
-        moments.store(state, group, weight, shift, total, squares)
+    under, over = 1 / rules.levels[rules.low], 1 / (1 - rules.levels[rules.high])
+    cases, lows, highs = range(np.uint64(first), np.uint64(stop)), tile[rules.low], tile[rules.high]
+    if not state[_COUNT]:
+        for i in cases:
+            if np.isfinite(lows[i] + observed[i]) and weights[i] > 0:
+                state[moments.MEAN] = observed[i]
+                break
+    shift, q = state[moments.MEAN], tile.T
+    weight = total = squares = covered = width = pinball = crps = missed = paired = 0.0
+    absolute = signed = squared = count = bad = 0.0
+    for i in cases:
+        y, w = np.float64(observed[i]), weights[i]
+        counts = (abs(lows[i] + y) < np.inf) & (w != 0)
+        miss = under * max(lows[i] - y, 0.0) + over * max(y - highs[i], 0.0)
+        error = between(q, i, rules.median_index, rules.median_share) - y
+        count += 1.0 if counts else 0.0
+        bad += 1.0 if counts & (not (w > 0) & (w < np.inf)) else 0.0
+        weight += w if counts else 0.0
+        total += w * (y - shift) if counts else 0.0
+        squares += w * (y - shift) ** 2 if counts else 0.0
+        covered += w if counts & (miss == 0) else 0.0
+        width += w * (np.float64(highs[i]) - lows[i]) if counts else 0.0
+        crps += w * losses[0, i] if counts else 0.0
+        pinball += w * losses[1, i] if counts else 0.0
+        paired += w * losses[2, i] if counts else 0.0
+        missed += w * miss if counts else 0.0
+        absolute += w * abs(error) if counts else 0.0
+        signed += w * error if counts else 0.0
+        squared += w * error * error if counts else 0.0
+    wis = (paired + absolute / 2) * rules.per_pair
+    sums = (
+        weight, 0.0, squares, covered, width, pinball / len(tile), crps, width + missed, wis,
+        absolute, signed, squared, count, total, bad,
+    )  # fmt: skip
+    for k, value in enumerate(sums):
+        state[k] += value
 
 
 def _finish(state: Array) -> Array:

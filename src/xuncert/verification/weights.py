@@ -30,7 +30,11 @@ def refuse_bad_weights(count: Array | float) -> None:
         )
 
 
+def are_sound(weights: Array) -> bool:
+    return not weights.size or bool(0 <= weights.min() <= weights.max() < np.inf)
+
+
 def check_weights(weights: Array, forecast: Array, outcome: Array) -> None:
     """`refuse_bad_weights` for a piece of cases, with a value of the forecast for each."""
-    if weights.size and not 0 <= weights.min() <= weights.max() < np.inf:
+    if not are_sound(weights):
         refuse_bad_weights(np.isfinite(forecast + outcome) & ~((weights >= 0) & (weights < np.inf)))
