@@ -7,10 +7,11 @@ broadcast by dim name and never aligned: that is the job of `xuncert.cube`.
 """
 
 from xuncert.blocks.mapping import map_cases
-from xuncert.blocks.pieces import is_lazy, on_threads, thread_count
+from xuncert.blocks.pieces import is_lazy
 from xuncert.blocks.plans import Plan, computed, run, together
 from xuncert.blocks.reduction import Reduction, reduce_cases
 from xuncert.blocks.summary import Summary, summaries, summarise
+from xuncert.blocks.threads import on_threads, thread_count
 
 __all__ = [
     "Plan",

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from xuncert.blocks import pieces
 from xuncert.blocks.pieces import Array, Layout, Piece
+from xuncert.blocks.threads import on_threads, thread_count
 
 
 def map_cases(
@@ -40,7 +41,7 @@ def map_cases(
         token = getattr(fill, "func", fill).__name__.strip("_")
         data = layout.blockwise(block, (*layout.dims, *axes), dtype, new_axes=axes, token=token)
     else:
-        data = block(*(v.values for v in layout.variables), threads=pieces.thread_count())
+        data = block(*(v.values for v in layout.variables), threads=thread_count())
     return pieces.labelled(data, layout.dims, new, inputs)
 
 
@@ -63,5 +64,5 @@ def _map_block(
         )
 
     width = pieces.widest([*arrays, out], ndim)
-    pieces.on_threads(fill_piece, list(pieces.cut(shape, width)), threads)
+    on_threads(fill_piece, list(pieces.cut(shape, width)), threads)
     return np.asarray(out)

@@ -3,24 +3,19 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
-import dask.config
 import numpy as np
 import xarray as xr
-from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
-PIECE_VALUES = 1 << 20
+PIECE_VALUES = 1 << 21
 """Values in one piece: large enough to hide Python's overhead, small enough to stay in cache."""
 
 Array = NDArray[Any]
 Piece = tuple[slice, ...]
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -37,9 +32,8 @@ class Layout:
     ) -> "Layout":
         sizes = {d: n for array in inputs for d, n in array.sizes.items() if d not in core}
         dims = (*first, *(d for d in sizes if d not in first))
-        variables = (
-            a.variable.set_dims((*dims, *(d for d in core if d in a.dims))) for a in inputs
-        )
+        orders = ((a.variable, (*dims, *(d for d in core if d in a.dims))) for a in inputs)
+        variables = (v if v.dims == order else v.set_dims(order) for v, order in orders)
         return cls(dims, tuple(sizes[d] for d in dims), tuple(variables))
 
     def blockwise(
@@ -86,7 +80,7 @@ def is_lazy(*objects: xr.DataArray | xr.Dataset) -> bool:
     arrays: list[Any] = []
     for each in objects:
         arrays += each.data_vars.variables.values() if isinstance(each, xr.Dataset) else [each]
-    return any(array.chunks is not None for array in arrays)
+    return any(array.__dask_graph__() is not None for array in arrays)
 
 
 def labelled(
@@ -168,16 +162,3 @@ def _repeated(item: bytes, times: int) -> bytes:
 
 def extents(piece: Piece) -> tuple[int, ...]:
     return tuple(s.stop - s.start for s in piece)
-
-
-def thread_count() -> int:
-    """The threads to use on NumPy input: dask's `num_workers` setting, or one per core."""
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
-
-
-def on_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """`function` of each item, in order."""
-    if min(threads, len(items)) <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))

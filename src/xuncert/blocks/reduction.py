@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from xuncert.blocks import pieces
 from xuncert.blocks.pieces import Array, Layout, Piece
+from xuncert.blocks.threads import on_threads, thread_count
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def reduced(
     state = partial(_block_state, reduction, ndim, kept, len(inputs))
     if pieces.is_lazy(*inputs):
         return _reduce_lazily(reduction, layout, state, kept)
-    whole = state(*(v.values for v in layout.variables), threads=pieces.thread_count())
+    whole = state(*(v.values for v in layout.variables), threads=thread_count())
     return _finish(reduction, kept, whole)
 
 
@@ -114,7 +115,7 @@ def _block_state(
     all_pieces = pieces.cut(shape, pieces.widest(arrays, ndim))
     by_group = [list(run) for _, run in itertools.groupby(all_pieces, lambda p: p[:kept])]
     shares = [[run[i::threads] for i in range(min(threads, len(run)))] for run in by_group]
-    done = iter(pieces.on_threads(merged, list(itertools.chain(*shares)), threads))
+    done = iter(on_threads(merged, list(itertools.chain(*shares)), threads))
     states = [functools.reduce(reduction.combine, itertools.islice(done, len(s))) for s in shares]
     state = np.concatenate(states) if len(states) > 1 else states[0]
     return state.reshape(shape[:kept] + (1,) * (ndim - kept) + state.shape[-1:])

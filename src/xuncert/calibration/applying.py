@@ -9,6 +9,7 @@ import xarray as xr
 from xuncert.calibration import seen, stored
 from xuncert.calibration.kinds import check_suits, kind_of
 from xuncert.calibration.options import UnseenSteps
+from xuncert.cube.assembly import extended, with_coords
 from xuncert.cube.carried import carried_coords, neutral, without_carried
 from xuncert.cube.distribution import UNCORRECTED
 from xuncert.cube.evaluation import IN_SAMPLE
@@ -37,14 +38,15 @@ def calibrated(
             "This forecast is calibrated already, and this fit would correct the same faults a "
             "second time. Use it as it is, or start from the raw forecast."
         )
-    steps, fitted = ds["step"].variable, calibration["step"].variable
-    positions = stored.match_steps(steps, fitted, unseen_steps)
+    steps, fitted = ds.variables["step"], calibration.variables["step"]
+    own = positions = stored.match_steps(steps, fitted, "raw")
+    if (own < 0).any():
+        positions = stored.match_steps(steps, fitted, unseen_steps)
     matched = calibration
     if not steps.equals(fitted):
-        matched = calibration.isel(step=_selector(positions.clip(0)))
-        matched = matched.assign_coords(step=ds["step"].variable)
+        matched = calibration.isel(step=_selector(positions.clip(0))).assign_coords(step=steps)
     new = kind_of(ds).apply(ds, matched)
-    values, carried = new.variable, {name: new[name].variable for name in carried_coords(new)}
+    values, carried = new.variable, {k: new.coords.variables[k] for k in carried_coords(new)}
     if (positions < 0).any():
         has_fit = xr.Variable("step", positions >= 0)
         values = values.where(has_fit, raw.variable)
@@ -57,7 +59,8 @@ def calibrated(
         "calibration_method": calibration.attrs["method"],
         "calibration_ids": " ".join([*earlier, identity]),
     }
-    if len(unseen := ds.indexes["step"][stored.match_steps(steps, fitted, "raw") < 0]):
+    if (own < 0).any():
+        unseen = ds.indexes["step"][own < 0]
         attrs["unseen_steps"] = f"{unseen_steps}: {', '.join(map(str, unseen))}"
     result = raw.copy(deep=False, data=values.transpose(*raw.dims).data)
     result.attrs, result.encoding = attrs, {}
@@ -77,7 +80,7 @@ def labelled(
     labels = labels.set_dims({dim: n for dim, n in forecast.sizes.items() if dim == "init"})
     if "evaluation" in forecast.coords:
         labels = labels.where(forecast["evaluation"].variable != IN_SAMPLE, IN_SAMPLE)
-    return forecast.assign_coords({"evaluation": labels, **(others or {})})
+    return with_coords(forecast, {"evaluation": labels, **(others or {})})
 
 
 def with_forecast(ds: xr.Dataset, forecast: xr.DataArray, keep_original: bool) -> xr.Dataset:
@@ -85,13 +88,13 @@ def with_forecast(ds: xr.Dataset, forecast: xr.DataArray, keep_original: bool) -
     name = str(forecast.name)
     derived = _OF_THE_OLD_QUANTILES if name == "forecast" else ()
     stale = [*derived, f"{name}_raw", "evaluation", *carried_coords(ds)]
-    result = ds.drop_vars(stale, errors="ignore").assign({name: forecast.variable})
-    new = forecast.coords.variables.items()
-    result = result.assign_coords({k: v for k, v in new if k not in (*ds.xindexes, *derived)})
-    if not keep_original:
-        return result
-    original = ds[name].assign_attrs({UNCORRECTED: "true"} if carried_coords(result) else {})
-    return result.assign({f"{name}_raw": original.variable})
+    fixed = {*ds.xindexes, *derived}
+    coords = {k: v for k, v in forecast.coords.variables.items() if k not in fixed}
+    variables = {name: forecast.variable}
+    if keep_original:
+        original = ds[name].assign_attrs({UNCORRECTED: "true"} if carried_coords(forecast) else {})
+        variables[f"{name}_raw"] = original.variable
+    return extended(ds, variables, coords, without=stale)
 
 
 def _selector(positions: Array) -> slice | Array:

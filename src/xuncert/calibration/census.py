@@ -22,7 +22,7 @@ _PACKING_ERROR = 1e-4
 class Census(NamedTuple):
     """The counts and fingerprints that a calibration keeps, and the range of all values."""
 
-    variables: xr.Dataset
+    variables: dict[str, xr.Variable]
     least: float
     greatest: float
 
@@ -36,7 +36,8 @@ def take_census(history: History) -> Plan[Census]:
     reduction = Reduction(_census, _combine, np.asarray, _WIDTH)
     lazy = reduce_cases(reduction, *marked_cases(history.source, history.observed), by=["step"])
     state = (yield from computed(lazy)).values
-    if len(empty := lazy.indexes["step"][state[:, _CASES] == 0]):
+    if not state[:, _CASES].all():
+        empty = lazy.indexes["step"][state[:, _CASES] == 0]
         raise TooFewCasesError(
             f"Step {empty[0]} has no case with both a forecast and an observation. "
             "Leave that step out, as with ds.drop_sel(step=...)."
@@ -51,7 +52,8 @@ def take_census(history: History) -> Plan[Census]:
             {"long_name": "smallest fingerprint of the cases fitted on"},
         ),
     }
-    return Census(xr.Dataset(variables), state[:, _LEAST].min(), -state[:, _MINUS_GREATEST].min())
+    least, greatest = state[:, _LEAST].min(), -state[:, _MINUS_GREATEST].min()
+    return Census({name: xr.Variable(*each) for name, each in variables.items()}, least, greatest)
 
 
 def _census(quantiles: Array, observed: Array) -> Array:

@@ -56,7 +56,7 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
 def apply(ds: xr.Dataset, calibration: xr.Dataset, bounds: Bounds) -> xr.DataArray:
     forecast = ds["forecast"]
     offsets = calibration.variables["offset"].transpose("step", "quantile").values
-    return adjusted(forecast, bounds, offsets=offsets.astype(forecast.dtype))
+    return adjusted(forecast, bounds, offsets=offsets)
 
 
 def _errors(outwards: Array, q: Array, observed: Array) -> Array:

@@ -9,6 +9,7 @@ from xuncert.calibration import seen, stored
 from xuncert.calibration.history import History
 from xuncert.calibration.kinds import kind_of
 from xuncert.calibration.options import FitOptions
+from xuncert.cube.assembly import extended
 from xuncert.cube.bounds import carried_bounds
 from xuncert.errors import TooFewCasesError
 
@@ -19,15 +20,14 @@ def fit_history(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     kind.check_options(history, options)
     history = _observed_part(history, options)
     fitted = yield from kind.fit(history, options)
-    record = seen.record(history)
-    calibration: xr.Dataset = fitted.assign(record.variables)
-    return calibration.assign_coords(step=history.source["step"].variable).assign_attrs(
-        stored.header(kind.name),
-        n_inits=history.observed_inits,
-        history_calibrated=int("calibration_ids" in history.source[kind.variable].attrs),
-        calibration_id=_identity(fitted, options),
-        **record.attrs,
-    )
+    dates, extent = seen.record(history)
+    attrs = {
+        "n_inits": history.observed_inits,
+        "history_calibrated": int("calibration_ids" in history.source[kind.variable].attrs),
+        "calibration_id": _identity(fitted, options),
+    }
+    steps = {"step": history.source.variables["step"]}
+    return extended(fitted, dates, steps, stored.header(kind.name) | attrs | extent)
 
 
 def _observed_part(history: History, options: FitOptions) -> History:
@@ -46,5 +46,5 @@ def _identity(fitted: xr.Dataset, options: FitOptions) -> str:
     """The same for two fits of one method on the same cases."""
     scaling = options.interval, options.coverage, options.tolerance
     settings = (fitted.attrs["method"], carried_bounds(fitted), *scaling, sorted(map(str, fitted)))
-    cases = b"".join(fitted[name].values.tobytes() for name in ("seen_fingerprint", "n_cases"))
+    cases = b"".join(fitted.variables[k].values.tobytes() for k in ("seen_fingerprint", "n_cases"))
     return hashlib.sha256(repr(settings).encode() + cases).hexdigest()[:16]

@@ -35,7 +35,9 @@ class History:
     def observed(self) -> xr.DataArray:
         """The outcomes, NaN where they are held out."""
         observed = observed_of(self.source, "A fit")
-        if (self.known.variable != (self.counts.variable > 0)).values.any():
+        if (
+            self.known.variable.transpose(*self.counts.dims).values != (self.counts.values > 0)
+        ).any():
             observed = observed.where(self.known.variable)
         return observed if self.places is None else observed.where(self.places.variable)
 
@@ -68,12 +70,12 @@ def survey(ds: xr.Dataset) -> Plan[History]:
     by = [dim for dim in ("init", "step") if dim in observed.dims]
     lazy = reduce_cases(Reduction(_count, np.add, np.asarray, 1, np.int64), observed, by=by)
     counts = (yield from computed(lazy)).isel(field=0)
-    if not counts.any():
+    if not counts.values.any():
         raise TooFewCasesError(
             "Every observation is missing, so there is nothing to fit on. Check that the "
             "observations cover the forecast's cells and valid times."
         )
-    return History(ds, counts, counts > 0)
+    return History(ds, counts, counts.copy(deep=False, data=counts.values > 0))
 
 
 def with_places(history: History) -> Plan[History]:

@@ -15,6 +15,7 @@ from xuncert.calibration.options import FitOptions, check_choice, refuse_options
 from xuncert.calibration.sampling import calibrated_sample, raw_sample
 from xuncert.calibration.second_stage import checked_thresholds, learn_stage
 from xuncert.calibration.tails import learn_tails
+from xuncert.cube.assembly import extended
 from xuncert.cube.bounds import Bounds, carried_bounds, checked_bounds, likely_bounds
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.distribution import TAILS
@@ -66,12 +67,11 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
     samples = fitted.held_out or calibrated_sample(
         raw[0], forecast, lambda ds: method.apply(ds, fitted.parameters, bounds)
     )
-    learnt = {**census.variables.variables, **_from_samples(samples, history, options, bounds)}
-    calibration: xr.Dataset = fitted.parameters.assign(learnt)
+    learnt = {**census.variables, **_from_samples(samples, history, options, bounds)}
     units = {"forecast_units": forecast.attrs["units"]} if "units" in forecast.attrs else {}
-    return calibration.assign_coords(quantile=forecast["quantile"].variable).assign_attrs(
-        units | bounds.as_attrs(), method=name, reason=reason
-    )
+    attrs = units | bounds.as_attrs() | {"method": name, "reason": reason}
+    levels = {"quantile": history.source.variables["quantile"]}
+    return extended(fitted.parameters, learnt, levels, attrs)
 
 
 def check_fits(forecast: xr.DataArray, fitted: xr.DataArray | xr.Dataset) -> None:

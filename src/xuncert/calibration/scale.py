@@ -12,14 +12,14 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Plan, Reduction, computed, reduce_cases, together
-from xuncert.calibration.adjusting import adjusted
+from xuncert.calibration.adjusting import adjusted, stretched
 from xuncert.calibration.history import History
 from xuncert.calibration.method import Fitted
 from xuncert.calibration.options import FitOptions
 from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import Interval, exactly, interval_of, levels_of, listed
 from xuncert.errors import CalibrationError, OptionError, TooFewCasesError
-from xuncert.stats.distribution import Position, between, position_of
+from xuncert.stats.distribution import Position, at_position, position_of
 from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.order import order_statistics
 from xuncert.stats.rows import TILE, load, tidy, tile_for
@@ -93,27 +93,30 @@ def _count_covered(interval: Interval, q: Array, observed: Array) -> Array:
 
 
 def _needed(median: Position, interval: Interval, q: Array, observed: Array) -> Array:
-    out, epsilon = np.empty((1, len(q)), q.dtype), float(np.finfo(q.dtype).eps)
-    _needed_factors(q, observed, *median, *interval[:2], epsilon, tile_for(q), out[0])
+    out, scratch = np.empty((1, len(q)), q.dtype), (tile_for(q), np.empty(TILE, q.dtype))
+    _needed_factors(q, observed, *median, *interval[:2], *scratch, out[0])
     return out
 
 
 @lean_kernel
 def _needed_factors(
-    q: Array, y: Array, index: int, share: float, low: int, high: int, epsilon: float,
-    tile: Array, out: Array,
+    q: Array, y: Array, index: int, share: float, low: int, high: int,
+    tile: Array, medians: Array, out: Array,
 ) -> None:  # fmt: skip
     """The factor that just covers each case, raised a hair where rounding would miss it."""
-    rounded, rows, lows, highs = q.dtype.type, tile.T, tile[low], tile[high]
+    rounded, lows, highs = q.dtype.type, tile[low], tile[high]
+    hair = rounded(4 * np.finfo(q.dtype).eps)
     for start in range(0, len(q), TILE):
         outcomes, needed = y[start : start + TILE], out[start:]
         load(q[start : start + TILE], tile)
+        at_position(tile, len(outcomes), index, share, medians)
         for i in range(len(outcomes)):
-            median, outcome = between(rows, i, index, share), outcomes[i]
-            error, up, down = outcome - median, highs[i] - median, median - lows[i]
-            factor: float = np.float64(rounded(abs(error) / (up if error > 0 else down)))
-            top, bottom = rounded(median + factor * up), rounded(median - factor * down)
-            raised = factor * (1 + 2 * epsilon * (1 + abs(outcome / error)))
-            factor = raised if (top < outcome) | (bottom > outcome) else factor
-            factor = factor if abs(error) < np.inf else np.nan
-            needed[i] = 0.0 if error == 0 else factor
+            median, outcome = medians[i], outcomes[i]
+            error = outcome - median
+            end = highs[i] if error > 0 else lows[i]
+            factor = rounded(abs(error / (end - median)))
+            reached = stretched(end, median, factor)
+            raised = rounded(factor + hair * factor * (abs(outcome / error) + rounded(1)))
+            factor = raised if (reached < outcome if error > 0 else reached > outcome) else factor
+            factor = factor if abs(error) < rounded(np.inf) else rounded(np.nan)
+            needed[i] = rounded(0) if error == 0 else factor

@@ -24,17 +24,17 @@ _FIRST_YEAR = 1000
 """A smaller number is an index, which other forecasts reuse, and not a date."""
 
 
-def record(history: History) -> xr.Dataset:
+def record(history: History) -> tuple[dict[str, xr.Variable], dict[str, Array]]:
     """The dates and the extent of a history, for its calibration to keep."""
     variables = {
-        f"seen_{name}": (
+        f"seen_{name}": xr.Variable(
             f"seen_{name}_index",
             np.unique(dates.set_dims(history.known.sizes).values[history.known.values]),
             {"long_name": f"each {name} fitted on"},
         )
         for name, dates in _dates(history.source).items()
     }
-    return xr.Dataset(variables, attrs={f"seen_{k}": v for k, v in _extent(history.source).items()})
+    return variables, {f"seen_{name}": ends for name, ends in _extent(history.source).items()}
 
 
 def evaluation(ds: xr.Dataset, calibration: xr.Dataset) -> xr.Variable:
@@ -100,7 +100,7 @@ def _texts(values: Array) -> Array:
 
 
 def _extent(ds: xr.Dataset) -> dict[str, Array]:
-    names = [name for name in ("x", "y") if name in ds.coords and ds[name].ndim == 1]
+    names = [name for name in ("x", "y") if name in ds.coords and ds.variables[name].ndim == 1]
     return {name: map_axis(ds, name).centres[[0, -1]] for name in names}
 
 

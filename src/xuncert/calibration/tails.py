@@ -26,7 +26,7 @@ _NORMAL_CASES, _POOLED_CASES = 10, 1000
 def learn_tails(samples: Sequence[HeldOut], shape: Shape) -> dict[Hashable, xr.Variable]:
     """The two weights, along `step`."""
     lower = [(-s.forecast[:, 0], -s.forecast[:, 1], -s.observed) for s in samples]
-    upper = [(s.forecast[:, -1], s.forecast[:, -2], s.observed) for s in samples]
+    upper = [(s.forecast[:, -1].copy(), s.forecast[:, -2], s.observed) for s in samples]
     weights = (
         _weights(lower, -shape.z[0], -shape.z[1], -shape.lower),
         _weights(upper, shape.z[-1], shape.z[-2], shape.upper),

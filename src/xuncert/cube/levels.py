@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ def interval_of(levels: Array, interval: Sequence[float] | None = None) -> Inter
     return _interval(levels, low, high)
 
 
+@lru_cache(maxsize=4096)
 def exactly(level: float) -> Fraction:
     """The fraction that a level stands for: 0.9 is nine tenths, not the float just above it."""
     simple = Fraction(level).limit_denominator(1000)

@@ -37,6 +37,8 @@ def on_one_scale(first: xr.Variable, second: xr.Variable) -> tuple[Array, Array]
 def positions_of(wanted: Array, held: Array) -> Array:
     """By equality. Of equal labels, the first counts."""
     index = pd.Index(held)
+    if index.is_unique:
+        return np.asarray(index.get_indexer(wanted))
     first = np.flatnonzero(~index.duplicated())
     return np.asarray(np.append(first, -1)[index[first].get_indexer(wanted)])
 

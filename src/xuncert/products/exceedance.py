@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from xuncert.blocks import map_cases
+from xuncert.cube.assembly import with_coords
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.products.labels import labelled, subject_of
@@ -59,7 +60,7 @@ def _exceedance_at(forecast: xr.DataArray, thresholds: xr.DataArray, below: bool
         result = _per_threshold(fill, forecast, thresholds, tails, stage.coefficients)
     side, relation = ("below", "<") if below else ("above", ">")
     long_name = f"probability of {subject_of(forecast)} {side} the threshold"
-    result = result.assign_coords(threshold=thresholds.variable)
+    result = with_coords(result, {"threshold": thresholds.variable})
     return labelled(result, "exceedance", long_name, units="1", relation=relation)
 
 
@@ -72,11 +73,12 @@ def _per_threshold(
 ) -> xr.DataArray:
     several = "threshold" in thresholds.dims
     # In the values' own precision, so that a threshold of 0.1 ties with a float32 0.1.
-    rounded = (thresholds if several else thresholds.expand_dims("threshold")).astype(values.dtype)
+    rounded = thresholds.variable.astype(values.dtype)
+    rounded = rounded if several else rounded.set_dims(("threshold", *rounded.dims))
     result = map_cases(
         fill,
         values.drop_vars("threshold") if "threshold" in values.coords else values,
-        rounded,
+        xr.DataArray(rounded),
         *others,
         dtype=dtype or values.dtype,
         core=(*CORE, "coefficient", "threshold"),

@@ -7,13 +7,15 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from xuncert.blocks import Reduction, map_cases, reduce_cases
+from xuncert.cube.assembly import extended
+from xuncert.cube.carried import carried_coords
 from xuncert.cube.dims import observed_of, quantiles_of, space_dims
 from xuncert.cube.evaluation import evaluation_of
 from xuncert.cube.grid import site_positions
 from xuncert.cube.levels import levels_of
 from xuncert.cube.windows import map_windows
 from xuncert.errors import InputError, OptionError
-from xuncert.products.labels import labelled, units_attr
+from xuncert.products.labels import units_attr
 from xuncert.stats import moments
 from xuncert.stats.distribution import Position, between, position_of
 from xuncert.stats.jit import Array, kernel, lean_kernel
@@ -43,18 +45,17 @@ def residual_maps(ds: xr.Dataset, window: int | None = None) -> xr.Dataset:
         over = f"{ds.sizes['init']} inits"
     else:
         maps, over = _over_neighbours(residuals, DEFAULT_WINDOW if window is None else window)
-    maps = maps.assign_coords(evaluation=evaluation_of(ds, maps.dims))
-    return xr.Dataset(
-        {
-            name: labelled(
-                maps.isel(field=index),
-                name,
-                f"{statistic} of observed minus median, over {over}",
-                **units_attr(forecast),
-            )
-            for index, (name, statistic) in enumerate(_STATISTICS.items())
-        }
-    )
+    variables = {
+        name: xr.Variable(
+            maps.dims[:-1],
+            maps.data[..., index],
+            {"long_name": f"{statistic} of observed minus median, over {over}"}
+            | units_attr(forecast),
+        )
+        for index, (name, statistic) in enumerate(_STATISTICS.items())
+    }
+    label = {"evaluation": evaluation_of(ds, maps.dims)}
+    return extended(maps.coords.to_dataset(), variables, label, without=carried_coords(maps))
 
 
 def _over_neighbours(residuals: xr.DataArray, window: int) -> tuple[xr.DataArray, str]:

@@ -79,6 +79,14 @@ def between(q: Array, i: int, index: int, share: float) -> float:
 
 
 @inline
+def at_position(tile: Array, count: int, index: int, share: float, out: Array) -> None:
+    """`between`, for the cases of a tile."""
+    q, column = tile.T, tile[index]
+    for i in range(count):
+        out[i] = column[i] if share == 0 else between(q, i, index, share)
+
+
+@inline
 def slope(q: Array, i: int, z: Array, j: Any) -> float:
     """The change in value per unit of z, from quantile j to the next."""
     here, after = np.uint64(j), np.uint64(j) + np.uint64(1)  # unsigned: no check for negatives

@@ -4,7 +4,6 @@ A plain loop takes three times as long. The instructions are LLVM's own, not one
 Both arrays are contiguous, and `columns` may be longer than there are rows.
 """
 
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -55,7 +54,6 @@ def _in_blocks(rows: Array) -> int:
 def _block_to_columns(_: Any, rows: Any, columns: Any, i: Any, j: Any) -> Any:
     def generate(*call: Any) -> None:
         block = _Block(*call)
-        block.prefetch()
         short = [block.builder.load(row, align=1) for row in block.rows]
         pairs = zip(short[:_COLUMNS], short[_COLUMNS:], strict=True)
         long = [block.shuffled(*pair, range(_ROWS)) for pair in pairs]
@@ -93,7 +91,7 @@ class _Block:
         self.builder = builder
         self.rows = [vector(0, _COLUMNS, i, j, k) for k in range(_ROWS)]
         self.columns = [vector(1, _ROWS, j, i, k) for k in range(_COLUMNS)]
-        self._later = partial(vector, 0, 2 * _ROWS, i, builder.mul(j, j.type(_ROWS)), _ROWS_AHEAD)
+        self._prefetch(vector(0, 2 * _ROWS, i, builder.mul(j, j.type(_ROWS)), _ROWS_AHEAD))
 
     def shuffled(self, first: Any, second: Any, picks: range | list[int]) -> Any:
         mask = ir.Constant(ir.VectorType(_INT, len(picks)), list(picks))
@@ -105,11 +103,11 @@ class _Block:
             long = [self.shuffled(long[k], long[k + 2], zip_) for k in (0, 1) for zip_ in _ZIPS]
         return long
 
-    def prefetch(self) -> None:
+    def _prefetch(self, later: Any) -> None:
         """Ask for a block's worth of later rows. Past the array's end that does nothing."""
         builder, byte = self.builder, cgutils.voidptr_t
         kind = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
         function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
         for half in (0, 1):
-            address = builder.bitcast(builder.gep(self._later(), [_INT(half)]), byte)
+            address = builder.bitcast(builder.gep(later, [_INT(half)]), byte)
             builder.call(function, [address, _INT(0), _INT(2), _INT(1)])

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Summary, is_lazy, summarise
-from xuncert.cube.carried import without_carried
+from xuncert.cube.assembly import extended
+from xuncert.cube.carried import carried_coords
 from xuncert.cube.dims import By, kept_dims, observed_of, quantiles_of, space_dims
 from xuncert.cube.distribution import CORE, distribution_of
 from xuncert.cube.evaluation import evaluation_of
@@ -45,8 +46,8 @@ class Cases(NamedTuple):
         return shape, [self.forecast, self.outcome, self.every_weight, tails]
 
     def labelled(self, result: xr.Dataset) -> xr.Dataset:
-        result = without_carried(result)
-        return result.assign_coords(evaluation=evaluation_of(self.forecast, self.kept))
+        label = {"evaluation": evaluation_of(self.forecast, self.kept)}
+        return extended(result, coords=label, without=carried_coords(result))
 
 
 def cases_of(ds: xr.Dataset, by: By, weights: xr.DataArray | None, purpose: str) -> Cases:

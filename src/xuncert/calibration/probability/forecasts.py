@@ -47,7 +47,7 @@ def fit(history: History, options: FitOptions) -> Plan[xr.Dataset]:
         fit_maps(steps, _table_of_steps, per_fold, options.method, options.per)
         for steps, per_fold in zip(parts, tallies, strict=True)
     ]
-    calibration = _as_dataset(maps).assign(census.variables.variables)
+    calibration = _as_dataset(maps).assign(census.variables)
     if "threshold" not in cases.forecast.dims:
         calibration = calibration.squeeze("threshold")
     if (thresholds := _thresholds(cases.forecast)) is not None:

@@ -1,0 +1,58 @@
+"""Share work in memory among threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import dask.config
+from dask.system import CPU_COUNT
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MOST_THREADS = 1024
+
+
+def thread_count() -> int:
+    """The threads to use on NumPy input: dask's `num_workers` setting, or one per core."""
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def on_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """`function` of each item, in order. After a failure, no further item is started.
+
+    The caller is one of the threads, so calls may nest, and never wait for a helper to be free.
+    """
+    results: list[Any] = [None] * len(items)
+    waiting = deque(enumerate(items))
+
+    def work() -> None:
+        try:
+            while taken := _next(waiting):
+                results[taken[0]] = function(taken[1])
+        finally:
+            waiting.clear()
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return results
+
+
+def _next(waiting: deque[T]) -> T | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Starting threads takes as long as a small pass, so they are kept. A fork needs its own."""
+    return ThreadPoolExecutor(_MOST_THREADS, "xuncert")
