@@ -9,7 +9,7 @@ import peer_geoprior
 import peer_pipeline
 import scoringrules
 import xarray as xr
-from crepes import ConformalRegressor
+from crepes import ConformalPredictiveSystem, ConformalRegressor
 from harness import LEVELS, Comparison, Peer, cube, through_accessor
 from mapie.regression import ConformalizedQuantileRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -38,7 +38,8 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
         lambda d: d.uncert.calibrate(method="conformal"),
         {
             "MAPIE": Peer(partial(mapie_levels, q, y), 5),
-            "crepes": Peer(partial(crepes_levels, q, y), 5),
+            "crepes, each level": Peer(partial(crepes_levels, q, y), 5),
+            "crepes, from the median alone": Peer(partial(crepes_around_median, q, y), 5),
         },
     )
     yield comparison(
@@ -104,6 +105,19 @@ def mapie_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
 
 
 def crepes_levels(q: np.ndarray, y: np.ndarray) -> list[object]:
+    """The same result as ours: each level moved by an order statistic of its own errors."""
+    results = []
+    for rows, outcomes in zip(q.reshape(len(q), -1, 9), y.reshape(len(q), -1), strict=True):
+        for column, level in zip(rows.T, LEVELS, strict=True):
+            system = ConformalPredictiveSystem().fit(outcomes - column)
+            side = "lower_percentiles" if level < 0.5 else "higher_percentiles"
+            # Its predict takes minutes on this many cases, so it is asked for the offset alone.
+            results.append(column + system.predict(np.zeros(1), **{side: 100 * level}))
+    return results
+
+
+def crepes_around_median(q: np.ndarray, y: np.ndarray) -> list[object]:
+    """Less than ours: intervals of one width for all cases, which ignore the other eight levels."""
     results = []
     for median, outcomes in zip(q[..., 4].reshape(len(q), -1), y.reshape(len(q), -1), strict=True):
         system = ConformalRegressor().fit(outcomes - median)

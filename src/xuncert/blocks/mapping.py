@@ -64,5 +64,5 @@ def _map_block(
         )
 
     width = pieces.widest([*arrays, out], ndim)
-    on_threads(fill_piece, list(pieces.cut(shape, width)), threads)
+    on_threads(fill_piece, list(pieces.cut(shape, width, threads)), threads)
     return np.asarray(out)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 PIECE_VALUES = 1 << 21
 """Values in one piece: large enough to hide Python's overhead, small enough to stay in cache."""
+_WORTH_A_THREAD = 1 << 16
+"""Cases."""
 
 Array = NDArray[Any]
 Piece = tuple[slice, ...]
@@ -108,9 +110,11 @@ def loop_shape(arrays: Sequence[Array], ndim: int) -> tuple[int, ...]:
     return np.broadcast_shapes(*(array.shape[:ndim] for array in arrays))
 
 
-def cut(shape: Sequence[int], width: int) -> Iterator[Piece]:
+def cut(shape: Sequence[int], width: int, threads: int = 1) -> Iterator[Piece]:
     """Cut `shape` in C order, so that a piece of a contiguous array is itself contiguous."""
     room = max(1, PIECE_VALUES // max(1, width))
+    if threads > 1:
+        room = min(room, max(_WORTH_A_THREAD, math.prod(shape) // (2 * threads)))
     axes = []
     for size in reversed(shape):
         length = math.ceil(size / math.ceil(size / room)) if size else 1

@@ -112,7 +112,7 @@ def _block_state(
     def merged(run: Sequence[Piece]) -> Array:
         return functools.reduce(reduction.combine, map(piece_state, run))
 
-    all_pieces = pieces.cut(shape, pieces.widest(arrays, ndim))
+    all_pieces = pieces.cut(shape, pieces.widest(arrays, ndim), threads)
     by_group = [list(run) for _, run in itertools.groupby(all_pieces, lambda p: p[:kept])]
     shares = [[run[i::threads] for i in range(min(threads, len(run)))] for run in by_group]
     done = iter(on_threads(merged, list(itertools.chain(*shares)), threads))

@@ -45,7 +45,7 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
         step = int(short.argmax())
         rarest = min(fractions, key=lambda level: min(level, 1 - level))
         raise TooFewCasesError(
-            f"Step {forecast.indexes['step'][step]} has {found.count[step, 0]} cases, but "
+            f"Step {forecast.indexes['step'][step]} has {found.total[step, 0]} cases, but "
             f"{math.ceil(1 / min(rarest, 1 - rarest)) - 1} cases are needed for the level "
             f"{float(rarest):g}. Use a longer history, or drop the outer levels with at_levels()."
         )

@@ -23,9 +23,10 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import exactly, interval_of, levels_of
 from xuncert.errors import OptionError
 from xuncert.products.labels import units_attr
-from xuncert.stats.jit import Array
+from xuncert.stats.distribution import at_position
+from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.order import order_statistics
-from xuncert.stats.rows import tidy
+from xuncert.stats.rows import TILE, load, tile_for
 
 _TRUST = 0.5
 _FAR_TOO_WIDE = 1.25
@@ -110,19 +111,47 @@ def _sentence(shift: float, widening: float, factor: float) -> str:
 
 
 def _errors(centre: Centre, q: Array, observed: Array) -> Array:
-    error = observed - centre.measure(tidy(q))[0]
-    error[np.isinf(error)] = np.nan
-    return np.stack([error, np.abs(error)])
+    out = np.empty((2, len(q)), np.result_type(q, observed))
+    _median_errors(q, observed, centre, tile_for(q), np.empty(TILE, q.dtype), out)
+    return out
+
+
+@lean_kernel
+def _median_errors(
+    q: Array, observed: Array, centre: Centre, tile: Array, medians: Array, out: Array
+) -> None:
+    for start in range(0, len(q), TILE):
+        y, errors, sizes = observed[start : start + TILE], out[0, start:], out[1, start:]
+        load(q[start : start + TILE], tile)
+        at_position(tile, len(y), centre.below, centre.share, medians)
+        for i in range(len(y)):
+            error = y[i] - medians[i] if abs(y[i] - medians[i]) < np.inf else np.nan
+            errors[i], sizes[i] = error, abs(error)
 
 
 def _needed(
     centre: Centre, z_low: float, z_high: float, q: Array, observed: Array, shift: Array
 ) -> Array:
+    out, scratch = np.empty((2, len(q)), np.result_type(q, observed)), np.empty(TILE, q.dtype)
+    _to_cover(q, observed, shift, centre, 1 / z_low, 1 / z_high, tile_for(q), scratch, out)
+    return out
+
+
+@lean_kernel
+def _to_cover(
+    q: Array, observed: Array, shift: Array, centre: Centre, per_low: float, per_high: float,
+    tile: Array, medians: Array, out: Array,
+) -> None:  # fmt: skip
     """The widening, and the factor about the median, that would just cover each case."""
-    q = tidy(q)
-    low, high, median = q[:, centre.low], q[:, centre.high], centre.measure(q)[0]
-    y = np.where(np.isinf(observed), np.nan, observed - shift.astype(q.dtype))
-    widening = np.maximum((low - y) * (1 / float(z_low)), (y - high) * (1 / float(z_high)))
-    room = np.abs(np.where(y > median, high, low) - median) + np.finfo(q.dtype).tiny
-    with np.errstate(over="ignore"):
-        return np.stack([widening, np.abs(y - median) / room])
+    lows, highs, tiny = tile[centre.low], tile[centre.high], np.finfo(q.dtype).tiny
+    for start in range(0, len(q), TILE):
+        outcomes, shifts = observed[start : start + TILE], shift[start:]
+        widenings, factors = out[0, start:], out[1, start:]
+        load(q[start : start + TILE], tile)
+        at_position(tile, len(outcomes), centre.below, centre.share, medians)
+        for i in range(len(outcomes)):
+            low, high, median = lows[i], highs[i], medians[i]
+            y = outcomes[i] - shifts[i] if abs(outcomes[i]) < np.inf else np.nan
+            under, over = (low - y) * per_low, (y - high) * per_high
+            widenings[i] = under if under > over else over
+            factors[i] = abs(y - median) / (abs((high if y > median else low) - median) + tiny)

@@ -111,12 +111,13 @@ def _needed_factors(
         load(q[start : start + TILE], tile)
         at_position(tile, len(outcomes), index, share, medians)
         for i in range(len(outcomes)):
-            median, outcome = medians[i], outcomes[i]
+            median, outcome, bottom, top = medians[i], outcomes[i], lows[i], highs[i]
             error = outcome - median
-            end = highs[i] if error > 0 else lows[i]
+            end = top if error > 0 else bottom
             factor = rounded(abs(error / (end - median)))
             reached = stretched(end, median, factor)
             raised = rounded(factor + hair * factor * (abs(outcome / error) + rounded(1)))
-            factor = raised if (reached < outcome if error > 0 else reached > outcome) else factor
+            short = ((reached < outcome) & (error > 0)) | ((reached > outcome) & (error < 0))
+            factor = raised if short else factor
             factor = factor if abs(error) < rounded(np.inf) else rounded(np.nan)
             needed[i] = rounded(0) if error == 0 else factor

@@ -10,9 +10,10 @@ from xuncert.blocks import map_cases
 from xuncert.cube.bounds import carried_bounds, likely_bounds
 from xuncert.cube.dims import quantiles_of
 from xuncert.cube.levels import checked_levels, find_level, levels_of
-from xuncert.stats.distribution import Shape, position_of, quantile, shape_of
+from xuncert.stats.distribution import Shape, position_of, quantiles_at, shape_of
 from xuncert.stats.jit import Array, lean_kernel
-from xuncert.stats.rows import clamp, tidy
+from xuncert.stats.rows import TILE, load, tile_for
+from xuncert.stats.transpose import to_rows
 
 CORE = ("quantile", "side")
 """The core dims of a forecast and its tails."""
@@ -68,14 +69,22 @@ def _at_levels(forecast: xr.DataArray, wanted: Array) -> xr.DataArray:
 def _interpolate(
     shape: Shape, floor: float, indices: Array, shares: Array, q: Array, tails: Array, out: Array
 ) -> None:
-    _quantiles(tidy(q), shape, tails, floor, indices, shares, out)
+    _quantiles(q, shape, tails, floor, indices, shares, tile_for(q), tile_for(out), out)
 
 
 @lean_kernel
 def _quantiles(
-    q: Array, shape: Shape, tails: Array, floor: float, indices: Array, shares: Array, out: Array
-) -> None:
-    for i in range(len(q)):
-        lower = floor if q[i, 0] >= floor else -np.inf  # a row of raw rain gains no negative value
+    q: Array, shape: Shape, tails: Array, floor: float, indices: Array, shares: Array,
+    tile: Array, new: Array, out: Array,
+) -> None:  # fmt: skip
+    lowest = tile[0]
+    for start in range(0, len(q), TILE):
+        cases = slice(start, start + TILE)
+        load(q[cases], tile)
+        own = tails[cases]
         for k in range(len(indices)):
-            out[i, k] = clamp(quantile(q, i, shape, tails, indices[k], shares[k]), lower, np.inf)
+            column = new[k]
+            quantiles_at(tile, shape, own, indices[k], shares[k], column)
+            for i in range(len(own)):  # a row of raw rain gains no negative value
+                column[i] = floor if (column[i] < floor) & (lowest[i] >= floor) else column[i]
+        to_rows(out[cases], new)

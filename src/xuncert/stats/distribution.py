@@ -94,12 +94,20 @@ def slope(q: Array, i: int, z: Array, j: Any) -> float:
 
 
 @inline
-def quantile(q: Array, i: int, shape: Shape, tails: Array, index: int, share: float) -> float:
-    """The value at a `Position`."""
-    beyond = -share if share < 0 else share - 1 if share > 1 else 0.0
-    weight = -tails[i, LOWER] if share < 0 else tails[i, UPPER]
-    bend = weight * beyond * beyond * (shape.z[index + 1] - shape.z[index])
-    return clamp(between(q, i, index, share + bend), shape.lower, shape.upper)
+def quantiles_at(
+    tile: Array, shape: Shape, tails: Array, index: int, share: float, out: Array
+) -> None:
+    """The values of a tile's cases at a `Position`."""
+    q, beyond = tile.T, max(-share, share - 1)
+    if beyond <= 0:
+        at_position(tile, len(tails), index, share, out)
+    else:
+        side = LOWER if share < 0 else UPPER
+        bend = math.copysign(beyond * beyond * (shape.z[index + 1] - shape.z[index]), share)
+        for i in range(len(tails)):
+            out[i] = between(q, i, index, share + tails[i, side] * bend)
+    for i in range(len(tails)):
+        out[i] = clamp(out[i], shape.lower, shape.upper)
 
 
 @inline

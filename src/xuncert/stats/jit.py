@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,6 +43,11 @@ def summing_kernel(function: F) -> F:
     """`lean_kernel` for long sums, which vectorise only if they may be added in any order."""
     options = {"fastmath": {"reassoc", "contract"}, **_UNCOUNTED}
     return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", **options))
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., None]:
+    """For kernels to call: a function that writes LLVM's instructions itself."""
+    return cast(Callable[..., None], numba.extending.intrinsic(function))
 
 
 @inline

@@ -31,10 +31,10 @@ Rank = Callable[[int, int], int]
 
 
 class Statistics(NamedTuple):
-    """Both have the shape `(*by, columns)`. `value` is NaN where the rank is not in 1..`count`."""
+    """Both have the shape `(*by, columns)`. `value` is NaN where the rank is not in 1..`total`."""
 
     value: Array
-    count: Array
+    total: Array
 
 
 class _Found(NamedTuple):
@@ -82,7 +82,7 @@ def order_statistics(
         )
         for index in map(tuple, np.argwhere(~np.isnan(ranges[..., 0])).tolist()):
             own = found[index[:-1]][index[-1]]
-            result.count[index] = own.total
+            result.total[index] = own.total
             low, high = ranges[index] = _narrowed(own, rank(index[-1], own.total))
             if low == high:
                 result.value[index], ranges[index] = low, np.nan

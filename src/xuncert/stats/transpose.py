@@ -8,9 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
-from xuncert.stats.jit import Array, inline
+from xuncert.stats.jit import Array, inline, intrinsic
 
 _ROWS, _COLUMNS = 8, 4
 """The size of a block."""
