@@ -36,7 +36,8 @@ def inline(function: F) -> F:
 
     As in a `lean_kernel`, they can neither make nor return arrays.
     """
-    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", **_UNCOUNTED))
+    options = {"forceinline": True, "fastmath": False, **_UNCOUNTED}  # or its caller's is inherited
+    return cast(F, numba.njit(function, error_model="numpy", **options))
 
 
 def summing_kernel(function: F) -> F:
