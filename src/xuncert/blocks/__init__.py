@@ -7,7 +7,7 @@ broadcast by dim name and never aligned: that is the job of `xuncert.cube`.
 """
 
 from xuncert.blocks.mapping import map_cases
-from xuncert.blocks.pieces import is_lazy, on_threads, thread_count
+from xuncert.blocks.pieces import is_lazy, is_on_threads, on_threads, thread_count
 from xuncert.blocks.plans import Plan, computed, run, together
 from xuncert.blocks.reduction import Reduction, reduce_cases
 from xuncert.blocks.summary import Summary, summarise
@@ -18,6 +18,7 @@ __all__ = [
     "Summary",
     "computed",
     "is_lazy",
+    "is_on_threads",
     "map_cases",
     "on_threads",
     "reduce_cases",

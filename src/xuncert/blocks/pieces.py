@@ -9,8 +9,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 import dask.config
+import dask.threaded
 import numpy as np
 import xarray as xr
+from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
@@ -162,6 +164,11 @@ def extents(piece: Piece) -> tuple[int, ...]:
 def thread_count() -> int:
     """The threads to use on NumPy input: dask's `num_workers` setting, or one per core."""
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def is_on_threads() -> bool:
+    """Whether dask computes on its own threads, and not on a cluster or another scheduler."""
+    return get_scheduler() in (None, dask.threaded.get)
 
 
 def on_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:

@@ -16,7 +16,7 @@ from dask.base import get_scheduler
 from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import ThreadpoolController
 
-from xuncert.blocks import thread_count
+from xuncert.blocks import is_on_threads, thread_count
 
 WORTH_PROCESSES = 4.0
 """The seconds that idle cores must be about to cost, to repay starting processes."""
@@ -33,7 +33,7 @@ class Workers(contextlib.ExitStack):
         super().__init__()
         self._pool: Any = None
         self._arrivals: list[Future[int]] = []
-        self._may_move = get_scheduler() is None and thread_count() > 1
+        self._may_move = is_on_threads() and thread_count() > 1
         self.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         self.enter_context(guarded_warnings())
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from dask.base import optimize
-from scipy.spatial import KDTree
 
 from xuncert.blocks import is_lazy, map_cases
 from xuncert.cube.grid import is_geographic, map_axis
@@ -74,6 +73,8 @@ def read_apart(array: xr.DataArray) -> xr.DataArray:
 
 def _cell_size(points: Array) -> float:
     """About one site to a cell, unless clusters far apart would make the raster huge."""
+    from scipy.spatial import KDTree
+
     distinct = np.unique(points, axis=0)
     if len(distinct) < 2:
         return 1.0
