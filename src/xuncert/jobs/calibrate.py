@@ -72,15 +72,16 @@ def run(job: CalibrateJob, work: Workspace) -> Outcome:
             work.stage("forecast", partial(_write_transferred, job, forecast, calibration, cube))
         if job.calibration and not work.is_input(work.folder / "calibration.nc"):
             work.stage("calibration", partial(_copy, saved, work.path("calibration.nc")))
-        if "model" in calibration.dims:
-            work.stage("scores", partial(_write_scores, calibration, tables))
         add_calibration(outcome, calibration)
         with contextlib.closing(open_forecast(cube)) as result:
             maps = _maps(result, forecast)
+            outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
+            write_report = report_calibration(job, work, outcome, calibration, maps)
+            if "model" in calibration.dims:
+                work.stage("scores", partial(_write_scores, calibration, tables))
             work.stage("maps", lambda: write.write_layers(maps, work.folder))
             write_hotspots(maps, exposure, job, work)
-            outcome.notes += write.layer_notes(maps) + _notes(job, result, calibration)
-            report_calibration(job, work, outcome, calibration, maps)
+            write_report()
     return outcome
 
 

@@ -1,8 +1,9 @@
 """What a history says about its calibration, held out. It is saved inside the calibration."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -87,6 +88,18 @@ def evidence_in(calibration: xr.Dataset) -> Evidence:
 def is_below(calibration: xr.Dataset) -> bool:
     """Whether its events are values below their thresholds."""
     return calibration.get("stage_coefficients", calibration).attrs.get("relation") == "<"
+
+
+def over_steps(scores: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """The named scores, which are means over cases, over all steps. `weighted` takes far longer."""
+    means, axis = {}, scores["n_cases"].get_axis_num("step")
+    for name in names:
+        score = scores.variables[name]
+        cases = np.where(np.isnan(score.values), 0, scores.variables["n_cases"].values)
+        with np.errstate(invalid="ignore"):
+            mean = np.nansum(score.values * cases, axis) / cases.sum(axis)
+        means[name] = [dim for dim in score.dims if dim != "step"], mean, score.attrs
+    return scores.drop_dims("step").assign(means)
 
 
 def scores_table(scores: xr.Dataset) -> pd.DataFrame:

@@ -54,7 +54,7 @@ def run(job: FitJob, work: Workspace) -> Outcome:
     outcome = Outcome({"History": summary_of(job.history, history)})
     with open_calibration(path) as calibration:
         add_calibration(outcome, calibration)
-        report_calibration(job, work, outcome, calibration)
+        report_calibration(job, work, outcome, calibration)()
     return outcome
 
 

@@ -1,17 +1,18 @@
 """The last stage of every job: `report.html`, from what the job has saved and has to say.
 
-matplotlib is loaded within the stage, so a resumed run that keeps its report does not pay for it.
+Each `report_*` sets the drawing going, if the job has a process on standby, and returns the stage
+that writes the page. matplotlib is loaded only by the process that draws.
 """
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from xuncert.jobs.evidence import evidence_in, is_below
+from xuncert.io.write import write_text
+from xuncert.jobs.evidence import evidence_in, is_below, over_steps
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.specs.base import Job
 from xuncert.jobs.summary import ONE_INIT
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from xuncert.plot.reporting.findings import Findings
     from xuncert.plot.reporting.page import Page
 
+Stage = Callable[[], None]
 _MEANS = ["coverage", "sharpness", "pinball", "crps", "interval_score", "wis", "mae", "bias"]
 
 
@@ -31,32 +33,34 @@ def report_calibration(
     outcome: Outcome,
     calibration: xr.Dataset,
     maps: xr.Dataset | None = None,
-) -> None:
+) -> Stage:
     """`maps` are those of the calibrated forecast, if the job has one."""
-    _stage(job, work, outcome, partial(_of_calibration, calibration, maps))
+    return _begun(job, work, outcome, partial(_of_calibration, calibration, maps))
 
 
-def report_comparison(job: Job, work: Workspace, outcome: Outcome, reviews: list[Review]) -> None:
-    _stage(job, work, outcome, partial(_of_comparison, reviews))
+def report_comparison(job: Job, work: Workspace, outcome: Outcome, reviews: list[Review]) -> Stage:
+    return _begun(job, work, outcome, partial(_of_comparison, reviews))
 
 
-def report_runs(job: Job, work: Workspace, outcome: Outcome, result: xr.Dataset) -> None:
-    _stage(job, work, outcome, partial(_of_runs, result))
+def report_runs(job: Job, work: Workspace, outcome: Outcome, result: xr.Dataset) -> Stage:
+    return _begun(job, work, outcome, partial(_of_runs, result))
 
 
-def _stage(job: Job, work: Workspace, outcome: Outcome, make: Callable[[], "Page"]) -> None:
+def _begun(job: Job, work: Workspace, outcome: Outcome, make: Callable[[], "Page"]) -> Stage:
     path = work.path("report.html")
     if path in work.files:  # the job has one output, which its user named
         path = path.with_suffix(".report.html" if path.suffix.lower() == ".html" else ".html")
+    draw = partial(_html, make, job.description, outcome)
+    html = draw if work.has_finished("report") else work.standby.begin(draw)
+    return partial(work.stage, "report", lambda: write_text(html(), path))
 
-    def write() -> list[Path]:
-        page = make()
-        page.title = job.description or page.title
-        page.facts, page.tables = outcome.facts, outcome.tables
-        page.notes = [note for note in outcome.notes if note != ONE_INIT]  # the verdict says so
-        return page.write(path)
 
-    work.stage("report", write)
+def _html(make: Callable[[], "Page"], title: str, outcome: Outcome) -> str:
+    page = make()
+    page.title = title or page.title
+    page.facts, page.tables = outcome.facts, outcome.tables
+    page.notes = [note for note in outcome.notes if note != ONE_INIT]  # the verdict says so
+    return page.html()
 
 
 def _of_calibration(calibration: xr.Dataset, maps: xr.Dataset | None) -> "Page":
@@ -96,7 +100,7 @@ def _stored_findings(calibration: xr.Dataset) -> list["Findings"]:
 
 def _pooled(by_step: xr.Dataset, reliability: xr.Dataset) -> xr.Dataset:
     """The scores that are means over cases, and the band of the coverage where it is stored."""
-    pooled = by_step[_MEANS].weighted(by_step["n_cases"]).mean("step", keep_attrs=True)
+    pooled = over_steps(by_step, _MEANS)
     pooled["n_cases"] = by_step["n_cases"].sum("step", keep_attrs=True)
     low, high = by_step["coverage"].attrs["interval"]
     matches = np.isclose(reliability.get("nominal", []), high - low) & np.isclose(low + high, 1)

@@ -2,20 +2,28 @@
 
 import contextlib
 import importlib
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import dask.config
+import dask.threaded
+
 from xuncert.errors import XuncertWarning
 from xuncert.io.read import input_files
 from xuncert.jobs import cluster
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.sources import IN_MEMORY_BYTES
 from xuncert.jobs.specs.base import Job
-from xuncert.jobs.workspace import Progress, Workspace, held
+from xuncert.jobs.standby import Standby
+from xuncert.jobs.workspace import Progress, Workspace, held, size_of
 
 
-def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) -> Outcome:
+def run_job(
+    job: Job, out: Path, progress: Progress = contextlib.nullcontext, standby: Standby | None = None
+) -> Outcome:
     """Do the job. `out` is a folder, or a NetCDF file for a job that writes only one."""
     inputs = [file for path in job.paths() for file in input_files(path)]
     module = importlib.import_module(f"xuncert.jobs.{job.module}")
@@ -24,7 +32,15 @@ def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) ->
         if job.writes_one_file and not out.is_dir() and out.suffix
         else held(out, inputs, progress, job.module, job.settings())
     )
-    with _warnings_as_notes() as notes, place as work, cluster.running_on(job.cluster):
+    with (
+        _warnings_as_notes() as notes,
+        place as work,
+        _threads_unless_told(),
+        cluster.running_on(job.cluster),
+    ):
+        work.standby = standby or work.standby
+        if sum(map(size_of, inputs)) > IN_MEMORY_BYTES:  # its memory is worth more than a second
+            work.standby.close()
         outcome: Outcome = module.run(job, work)
     outcome.notes += [*notes, *work.notes]
     outcome.files = work.files
@@ -36,6 +52,12 @@ def describe_job(job: Job, out: Path) -> Outcome:
     outcome: Outcome = importlib.import_module(f"xuncert.jobs.{job.module}").describe(job)
     outcome.facts |= {"Runs on": cluster.describe(job.cluster), "Writes to": str(out)}
     return outcome
+
+
+def _threads_unless_told() -> contextlib.AbstractContextManager[Any]:
+    """Unless it is given a scheduler, dask imports all of `distributed` to look for a client."""
+    is_open = "distributed" not in sys.modules and not dask.config.get("scheduler", None)
+    return dask.config.set({"scheduler": dask.threaded.get} if is_open else {})
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 from typing import Any
 
 import xarray as xr
-from dask.base import get_scheduler
 from dask.utils import format_bytes
 
+from xuncert.blocks import is_on_threads
 from xuncert.cube.model import as_forecast
 from xuncert.io.read import open_forecast
 from xuncert.jobs.specs.base import Source
@@ -30,7 +30,7 @@ def fits_in_memory(ds: xr.Dataset) -> bool:
 
 def loaded_if_small(ds: xr.Dataset) -> xr.Dataset:
     """`ds` in memory, unless it is large or there is a cluster to spread it over."""
-    return ds.load() if fits_in_memory(ds) and get_scheduler() is None else ds
+    return ds.load() if fits_in_memory(ds) and is_on_threads() else ds
 
 
 def summary_of(source: Source, ds: xr.Dataset) -> str:

@@ -8,7 +8,7 @@ import xarray as xr
 from xuncert.cube.bounds import Bounds, carried_bounds
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
 from xuncert.cube.times import label_text
-from xuncert.jobs.evidence import MODELS, evidence_in, is_below
+from xuncert.jobs.evidence import MODELS, evidence_in, is_below, over_steps
 from xuncert.jobs.outcome import Outcome
 
 _SHOWN = ("coverage", "sharpness", "pinball")
@@ -65,7 +65,7 @@ def _add_evidence(outcome: Outcome, calibration: xr.Dataset) -> None:
     if label == HELD_OUT_IN_SPACE:
         outcome.notes.append(ONE_INIT)
     if "coverage" in scores:
-        pooled = scores[list(_SHOWN)].weighted(scores["n_cases"]).mean("step")
+        pooled = over_steps(scores, _SHOWN)
         title = (
             f"Scores, {basis}; {100 * scores['coverage'].attrs['nominal_coverage']:.3g}% intervals"
         )

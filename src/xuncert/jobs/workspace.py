@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from xuncert.errors import OutputError
 from xuncert.io.write import write_text
+from xuncert.jobs.standby import Standby
 
 Progress = Callable[[str], AbstractContextManager[Any]]
 """From a stage's title to a context within which that stage runs."""
@@ -27,6 +29,7 @@ class Workspace:
         progress: Wrap work that is no stage in this, to show it.
         files: All outputs so far.
         notes: What the user should know about the folder.
+        standby: Where to draw the report.
     """
 
     def __init__(
@@ -36,6 +39,7 @@ class Workspace:
         self.folder, self.progress, self._only = folder, progress, only
         self.files: list[Path] = []
         self.notes: list[str] = []
+        self.standby = Standby()
         self._inputs = {path.resolve() for path in inputs}
 
     def path(self, name: str) -> Path:
@@ -49,6 +53,10 @@ class Workspace:
 
     def is_input(self, path: Path) -> bool:
         return path.resolve() in self._inputs
+
+    def has_finished(self, title: str) -> bool:
+        """Whether an identical run has left that stage's files, and all before it so far."""
+        return False
 
     def stage(self, title: str, write: Callable[[], list[Path]]) -> None:
         """Call `write`, which returns the files that it wrote. Later stages read those files."""
@@ -75,8 +83,11 @@ class _Resumable(Workspace):
             self._written = dict(state["files"])
             self._resumable = dict(state["stages"]) if state["run"] == self._run else {}
 
+    def has_finished(self, title: str) -> bool:
+        return title in self._resumable and all(map(self._intact, self._resumable[title]))
+
     def stage(self, title: str, write: Callable[[], list[Path]]) -> None:
-        if title in self._resumable and all(map(self._intact, self._resumable[title])):
+        if self.has_finished(title):
             self._finished[title] = self._resumable[title]
             self.files += [self.folder / name for name in self._finished[title]]
             self.notes = [f"Kept from an identical earlier run: {', '.join(self._finished)}."]
@@ -142,10 +153,18 @@ def held(
         work.clear_superseded()
 
 
+def size_of(path: Path) -> int:
+    return sum(stat.st_size for stat in _stats(path))
+
+
 def _signature(path: Path) -> str:
     """Changes whenever a file, or any file of a Zarr store, does."""
+    return _digest([(stat.st_size, stat.st_mtime_ns) for stat in _stats(path)])
+
+
+def _stats(path: Path) -> Iterator[os.stat_result]:
     files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
-    return _digest([(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)])
+    return map(Path.stat, files)
 
 
 def _digest(content: Any) -> str:

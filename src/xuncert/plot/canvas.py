@@ -40,9 +40,13 @@ def detached() -> Iterator[None]:
         _detached.reset(token)
 
 
+def is_detached() -> bool:
+    return _detached.get()
+
+
 def new_figure(width: float, height: float, compress: bool = False) -> Figure:
     layout = ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06, compress=compress)
-    if _detached.get():
+    if is_detached():
         return Figure((width, height), layout=layout)
     from matplotlib import pyplot
 

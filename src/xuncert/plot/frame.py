@@ -24,7 +24,6 @@ class Frame:
     """The data's own CRS, for the axes of every panel.
 
     Attributes:
-        projection: None if the CRS is unknown.
         extent: West, east, south and north, in the projection's units.
         aspect: The length of a unit of y on the page, over that of a unit of x.
         shape: The frame's width over its height.
@@ -48,7 +47,6 @@ class Frame:
         self.shape = float(np.clip(true_shape, 2 / _THINNEST, _THINNEST))
         self._stretch = true_shape / self.shape
         self.aspect = aspect * self._stretch
-        self.projection = self._projection()
 
     def eastings(self, x: Array) -> Array:
         """The data's x in the projection, whose middle may be the date line."""
@@ -66,9 +64,9 @@ class Frame:
     def dress(self, ax: Any, inches: float, left: bool, bottom: bool) -> None:
         """Set the limits, and label the ticks on those sides of a panel that is `inches` wide."""
         ax.set_facecolor("#b8b8b8" if self.geometry.are_sites else NO_DATA)
-        if hasattr(ax, "projection") and self._coasts:
+        if hasattr(ax, "projection") and self.coasts:
             style = {"facecolor": "none", "edgecolor": "0.15", "linewidth": 0.5}
-            ax.add_geometries(self._coasts, ccrs.PlateCarree(), **style)
+            ax.add_geometries(self.coasts, ccrs.PlateCarree(), **style)
         if not self.is_own(ax):
             return
         ax.set(xlim=self.extent[:2], ylim=self.extent[2:], aspect=self.aspect)
@@ -107,7 +105,9 @@ class Frame:
         metres = self._crs.axis_info[0].unit_conversion_factor
         return f"{name} (km)", 1000 / metres
 
-    def _projection(self) -> Any:
+    @cached_property
+    def projection(self) -> Any:
+        """None if the CRS is unknown."""
         if self._crs is None:
             return None
         if not self._degrees:
@@ -128,7 +128,7 @@ class Frame:
         )
 
     @cached_property
-    def _coasts(self) -> list[Any]:
+    def coasts(self) -> list[Any]:
         if self._crs is None or not self._wants_coasts:
             return []
         west, east, south, north = self.extent

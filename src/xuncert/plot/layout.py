@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from xuncert.errors import OptionError
-from xuncert.plot.canvas import new_figure
+from xuncert.plot.canvas import is_detached, new_figure
 from xuncert.plot.frame import Frame
 
 Shapes = Sequence[tuple[int, ...]]
@@ -60,7 +60,9 @@ def arranged(frame: Frame, shapes: Shapes) -> Layout:
         compress=True,
     )
     grid = figure.add_gridspec(rows, columns)
-    axes = [figure.add_subplot(grid[k], projection=frame.projection) for k in range(sum(counts))]
+    # cartopy's axes take twice as long, and nobody adds to a detached figure.
+    projection = None if is_detached() and not frame.coasts else frame.projection
+    axes = [figure.add_subplot(grid[k], projection=projection) for k in range(sum(counts))]
     return Layout(_grouped(axes, counts), width, height, columns, below)
 
 

@@ -5,7 +5,6 @@ Drawn as quadrilaterals, cells that straddle a seam or a pole would streak acros
 
 import numpy as np
 import xarray as xr
-from scipy.spatial import KDTree
 
 from xuncert.cube.grid import map_axis, site_positions
 from xuncert.stats.jit import Array
@@ -18,6 +17,8 @@ def nearest_cells(axes: xr.Dataset, most: int) -> tuple[Array, Array, Array]:
         axes: `x` and `y`, on the same two dims.
         most: The number of new cells along each side.
     """
+    from scipy.spatial import KDTree
+
     positions = site_positions(_as_sites(axes, axes["x"].values, axes["y"].values))
     known = np.flatnonzero(np.isfinite(positions).all(axis=1))
     own = _as_sites(axes, *(axes[name].values.ravel()[known] for name in "xy"))

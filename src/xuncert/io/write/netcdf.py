@@ -46,18 +46,28 @@ def _with_text_as_characters(ds: xr.Dataset) -> xr.Dataset:
 
 
 class _Reserver:
-    """Stands in for xarray's array writer: reserves the room of large arrays, and keeps them."""
+    """Stands in for xarray's array writer, and waits until every variable is defined.
+
+    A write after a definition makes the library save all of the file's metadata again.
+    """
 
     def __init__(self) -> None:
-        self.arrays: dict[str, Any] = {}
+        self._pairs: list[tuple[Any, Any]] = []
 
     def add(self, source: Any, target: Any, region: object = None) -> None:
-        small = isinstance(source, np.ndarray) and source.size < _SMALL
-        if small or source.dtype.kind not in "iuf":
-            target[...] = np.asarray(source)
-        else:
-            target[(-1,) * source.ndim] = 0
-            self.arrays[target.variable_name] = source
+        self._pairs.append((source, target))
+
+    def write(self) -> dict[str, Any]:
+        """Write the small arrays. Reserve the room of the large ones, and return those."""
+        large = {}
+        for source, target in self._pairs:
+            small = isinstance(source, np.ndarray) and source.size < _SMALL
+            if small or source.dtype.kind not in "iuf":
+                target[...] = np.asarray(source)
+            else:
+                target[(-1,) * source.ndim] = 0
+                large[target.variable_name] = source
+        return large
 
 
 def _laid_out(ds: xr.Dataset, path: Path) -> dict[str, Any]:
@@ -71,9 +81,9 @@ def _laid_out(ds: xr.Dataset, path: Path) -> dict[str, Any]:
             file.set_fill_off()
             store = NetCDF4DataStore(file, mode="w", lock=False)
             ds.dump_to_store(store, writer=reserver)
+            return reserver.write()
     except RuntimeError as error:
         raise OSError(str(error)) from error
-    return reserver.arrays
 
 
 def _slabs(path: Path, arrays: dict[str, Any]) -> dict[str, Slab]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from xuncert.cube.model import as_forecast
-from xuncert.io.write.targets import refuse_inputs
+from xuncert.io.write.targets import refuse_inputs, write_text
 from xuncert.plot.labels import with_units
 from xuncert.plot.reporting import pictures
 from xuncert.plot.reporting.findings import findings_in
@@ -57,7 +57,7 @@ def report(
     else:
         page = _page_of_forecasts(given, threshold, below, interval)
     page.title = title or page.title
-    return page.write(path)[0]
+    return write_text(page.html(), path)[0]
 
 
 def _page_of_forecasts(

@@ -1,35 +1,23 @@
 """A report's parts, put together as HTML with no script and nothing to fetch."""
 
 import base64
-import io
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata, resources
-from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 import numpy as np
 import xarray as xr
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-from xuncert.io.write import write_text
 from xuncert.io.write.labels import title_of
-from xuncert.plot import canvas
 from xuncert.plot.labels import event_of, with_units
 from xuncert.plot.reporting.findings import Findings
 from xuncert.plot.reporting.pictures import Picture, of_findings
+from xuncert.plot.reporting.svg import svg_of
 from xuncert.plot.reporting.verdict import Verdict
 
 Rows = Sequence[Sequence[str]]
-_MAP_DPI = 130
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",  # the browser has fonts for any script, and text stays text
-    "svg.hashsalt": "xuncert",
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-}
 
 
 @dataclass
@@ -51,7 +39,7 @@ class Page:
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
-    def write(self, path: Path) -> list[Path]:
+    def html(self) -> str:
         sections: dict[str, list[Picture]] = {}
         for each in self.findings:
             kind = "intervals" if "coverage" in each.pooled else "probabilities"
@@ -59,30 +47,17 @@ class Page:
         sections |= {title: list(pictures) for title, pictures in self.maps.items()}
         source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
         template = jinja2.Template(source, autoescape=True, trim_blocks=True)
-        html = template.render(
+        return template.render(
             page=self,
             sections={title: list(map(_image, each)) for title, each in sections.items() if each},
             scores=[_scores_table(each.pooled) for each in self.findings],
             version=metadata.version("xuncert"),
         )
-        return write_text(html, path)
 
 
 def _image(picture: Picture) -> dict[str, Any]:
-    """The same under any style of the user's."""
-    defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
-    with canvas.detached(), matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = picture.draw().figure.figure
-        # savefig would draw everything once more, just to lay it out.
-        paper, layout = FigureCanvasSVG(figure), figure.get_layout_engine()
-        figure.set(dpi=72, layout_engine="none")
-        assert layout is not None
-        layout.execute(figure)
-        figure.set_dpi(_MAP_DPI)
-        paper.print_svg(svg := io.BytesIO(), metadata={"Date": None})  # type: ignore[no-untyped-call]
-    width, height = np.round(96 * figure.get_size_inches()).astype(int)
-    data = base64.b64encode(svg.getvalue()).decode()
+    content, width, height = svg_of(picture.draw)
+    data = base64.b64encode(content).decode()
     return {"data": data, "width": width, "height": height, "caption": picture.caption}
 
 
