@@ -1,6 +1,7 @@
 """Open a gridded file as it is, without reading its values."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from xuncert.cube.intake.tokens import split_level, split_steps
 from xuncert.cube.times import valid_times
 from xuncert.errors import InputError
 from xuncert.io.read.faults import reading
+from xuncert.io.read.netcdf import open_netcdf
 
 BAND = "band_data"
 
@@ -36,12 +38,11 @@ def opened_parts(path: Path, form: str, variable: str | None) -> list[Part]:
 
 
 def _cf(path: Path, form: str) -> xr.Dataset:
-    options: dict[str, Any] = {"engine": "zarr" if form == "Zarr" else "netcdf4"}
-    options |= {"decode_timedelta": False, "cache": False}
+    opened = partial(xr.open_dataset, engine="zarr") if form == "Zarr" else open_netcdf
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
         warnings.simplefilter("ignore", xr.SerializationWarning)
-        ds = xr.open_dataset(path, decode_times=False, **options)
+        ds = opened(path, decode_times=False, decode_timedelta=False, cache=False)
         if form == "NetCDF":
             _check_length(path, ds)
         for name, variable in ds.variables.items():
