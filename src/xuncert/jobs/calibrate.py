@@ -17,6 +17,7 @@ from xuncert import blocks
 from xuncert.calibration.applying import calibrated, with_forecast
 from xuncert.calibration.calls import check_compatible
 from xuncert.calibration.kinds import kind_of
+from xuncert.calibration.options import FitOptions
 from xuncert.calibration.predictors import with_predictors
 from xuncert.calibration.stored import match_steps
 from xuncert.cube.align import align_to, taken
@@ -27,7 +28,7 @@ from xuncert.errors import GridMismatchError, InputError
 from xuncert.io import write
 from xuncert.io.read import open_forecast
 from xuncert.jobs.evidence import ERROR_MAPS, evidence_in, scores_table
-from xuncert.jobs.fit import fit_options, fitted, open_calibration, open_for
+from xuncert.jobs.fit import fit_options, fitted, open_calibration, open_for, write_fit
 from xuncert.jobs.hotspots import exposure_for, write_hotspots
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.plan import fit_passes, plan_of
@@ -41,7 +42,7 @@ from xuncert.products.exceedance import extrapolated
 
 
 def describe(job: CalibrateJob) -> Outcome:
-    forecast, history, outcome = _inputs(job)
+    forecast, history, outcome = _inputs(job, fit_options(job))
     past = forecast if history is None else history
     passes = [] if job.calibration else [fit_passes(past, job.method)]
     passes += ["1 to score and write"] if history is None else ["1 to score", "1 to write"]
@@ -52,7 +53,7 @@ def describe(job: CalibrateJob) -> Outcome:
 
 
 def run(job: CalibrateJob, work: Workspace) -> Outcome:
-    forecast, history, outcome = _inputs(job)
+    forecast, history, outcome = _inputs(job, options := fit_options(job))
     cube = work.path(_cube_name(job))
     tables = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
     exposure = exposure_for(forecast, job.exposure) if job.exposure else None
@@ -61,15 +62,15 @@ def run(job: CalibrateJob, work: Workspace) -> Outcome:
     else:
         saved = work.path("calibration.nc")
         if history is None:
-            work.stage("calibration and forecast", partial(_write_both, job, forecast, saved, cube))
+            both = partial(_write_both, job, options, forecast, saved, cube)
+            work.stage("calibration and forecast", both)
         else:
-            work.stage(
-                "calibration", lambda: write.to_netcdf(fitted(history, job).calibration, saved)
-            )
+            work.stage("calibration", partial(write_fit, history, job, options, saved))
     with open_calibration(saved) as calibration:
         job = _with_fitted_thresholds(job, calibration)
         if job.calibration or history is not None:
-            work.stage("forecast", partial(_write_transferred, job, forecast, calibration, cube))
+            transfer = partial(_write_transferred, job, options, forecast, calibration, cube)
+            work.stage("forecast", transfer)
         if job.calibration and not work.is_input(work.folder / "calibration.nc"):
             work.stage("calibration", partial(_copy, saved, work.path("calibration.nc")))
         add_calibration(outcome, calibration)
@@ -89,7 +90,9 @@ def _cube_name(job: CalibrateJob) -> str:
     return "forecast.zarr" if job.format == "zarr" else "forecast.nc"
 
 
-def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
+def _inputs(
+    job: CalibrateJob, options: FitOptions
+) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
     """The forecast and the history, opened and found to suit each other."""
     forecast, history = open_for(job.forecast, job.threshold, job.below), None
     outcome = Outcome({"Forecast": summary_of(job.forecast, forecast)})
@@ -100,7 +103,7 @@ def _inputs(job: CalibrateJob) -> tuple[xr.Dataset, xr.Dataset | None, Outcome]:
                 f"The history {job.history.name} has no observations to fit on. "
                 "Give them with --history-observed (in a catalog, as the history's `observed`)."
             )
-        check_compatible(forecast, history, fit_options(job))
+        check_compatible(forecast, history, options)
         outcome.facts["History"] = summary_of(job.history, history)
     elif job.calibration:
         outcome.facts["Calibration"] = job.calibration.name
@@ -127,9 +130,11 @@ def _write_scores(calibration: xr.Dataset, paths: list[Path]) -> list[Path]:
     return [write.to_csv(scores_table(t), path)[0] for t, path in tables if t is not None]
 
 
-def _write_both(job: CalibrateJob, ds: xr.Dataset, saved: Path, cube: Path) -> list[Path]:
+def _write_both(
+    job: CalibrateJob, options: FitOptions, ds: xr.Dataset, saved: Path, cube: Path
+) -> list[Path]:
     """A hindcast that is its own history: one pass gives its scores, error maps and new values."""
-    calibration, history, held_out = fitted(ds, job)
+    calibration, history, held_out = fitted(ds, job, options)
     if held_out is None or history.observed_inits == 1:
         held_out = calibrated(history.source, calibration, job.unseen_steps)
     plans = (
@@ -140,9 +145,9 @@ def _write_both(job: CalibrateJob, ds: xr.Dataset, saved: Path, cube: Path) -> l
 
 
 def _write_transferred(
-    job: CalibrateJob, ds: xr.Dataset, calibration: xr.Dataset, cube: Path
+    job: CalibrateJob, options: FitOptions, ds: xr.Dataset, calibration: xr.Dataset, cube: Path
 ) -> list[Path]:
-    inputs = with_predictors(ds := loaded_if_small(ds), fit_options(job).predictors)
+    inputs = with_predictors(ds := loaded_if_small(ds), options.predictors)
     forecast = calibrated(inputs, calibration, job.unseen_steps)
     return blocks.run(_write_cube(job, ds, forecast, calibration, cube))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from xuncert.calibration.options import FitOptions
 from xuncert.cube.levels import interval_of, levels_of
 from xuncert.errors import CalibrationError, InputError, OptionError, TooFewCasesError
 from xuncert.io.read import input_files
+from xuncert.io.read.netcdf import open_netcdf
 from xuncert.io.write import to_netcdf
 from xuncert.jobs.evidence import with_evidence
 from xuncert.jobs.outcome import Outcome
@@ -50,7 +52,7 @@ def describe(job: FitJob) -> Outcome:
 def run(job: FitJob, work: Workspace) -> Outcome:
     path = work.path("calibration.nc")
     history = open_for(job.history, job.threshold, job.below)
-    work.stage("calibration", lambda: to_netcdf(fitted(history, job).calibration, path))
+    work.stage("calibration", partial(write_fit, history, job, fit_options(job), path))
     outcome = Outcome({"History": summary_of(job.history, history)})
     with open_calibration(path) as calibration:
         add_calibration(outcome, calibration)
@@ -70,6 +72,7 @@ def open_for(source: Source, thresholds: Sequence[float], below: bool) -> xr.Dat
 
 
 def fit_options(settings: FitSettings) -> FitOptions:
+    """This opens the predictors, so a job calls it once."""
     options = settings.fit_options()
     if settings.predictor:
         from xuncert.io.covariates import open_covariates
@@ -78,9 +81,8 @@ def fit_options(settings: FitSettings) -> FitOptions:
     return FitOptions.of(**options)
 
 
-def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
+def fitted(ds: xr.Dataset, settings: FitSettings, options: FitOptions) -> Fit:
     """Fit on the whole history and on each fold, in shared passes."""
-    options = fit_options(settings)
     if "forecast" in ds:
         interval_of(levels_of(ds), settings.interval)
         if settings.threshold:
@@ -109,11 +111,15 @@ def fitted(ds: xr.Dataset, settings: FitSettings) -> Fit:
     return Fit(calibration, history, held_out)
 
 
+def write_fit(ds: xr.Dataset, settings: FitSettings, options: FitOptions, path: Path) -> list[Path]:
+    return to_netcdf(fitted(ds, settings, options).calibration, path)
+
+
 def open_calibration(path: Path) -> xr.Dataset:
     """A saved calibration, with its fields left on disk if they are large."""
     (file,) = input_files(path)
     try:
-        calibration = xr.open_dataset(file, engine="netcdf4", decode_coords="all")
+        calibration = open_netcdf(file, decode_coords="all")
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a NetCDF file that can be read: {error}") from None
     try:

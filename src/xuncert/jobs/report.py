@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from xuncert.plot.reporting.findings import Findings
     from xuncert.plot.reporting.page import Page
 
-Stage = Callable[[], None]
+Stage = Callable[[], object]
 _MEANS = ["coverage", "sharpness", "pinball", "crps", "interval_score", "wis", "mae", "bias"]
 
 

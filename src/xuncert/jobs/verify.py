@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
+from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
+from xuncert.cube.intake.steps import with_decoded_steps
 from xuncert.errors import InputError
-from xuncert.io.write import to_csv
+from xuncert.io.write import to_csv, to_netcdf
 from xuncert.jobs.evidence import scores_table
 from xuncert.jobs.fit import open_for
 from xuncert.jobs.outcome import Outcome
@@ -20,7 +23,7 @@ from xuncert.jobs.specs.base import Source
 from xuncert.jobs.specs.verification import VerifyJob
 from xuncert.jobs.summary import ONE_INIT, each_threshold, event_title, figure
 from xuncert.jobs.workspace import Workspace
-from xuncert.verification.review import not_in_sample, reviews
+from xuncert.verification.review import Review, not_in_sample, reviews
 
 _OF_QUANTILES = ("coverage", "sharpness", "pinball", "crps", "skill_crps")
 _OF_EVENTS = ("brier", "miscalibration", "roc_auc", "average_precision", "skill_brier")
@@ -35,11 +38,7 @@ def describe(job: VerifyJob) -> Outcome:
 def run(job: VerifyJob, work: Workspace) -> Outcome:
     models, outcome = _inputs(job)
     paths = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
-    is_mixed = len({"forecast" in ds for ds in models.values()}) > 1
-    threshold = job.threshold[0] if is_mixed and job.threshold else job.threshold or None
-    with work.progress("scores"):
-        loaded = {name: loaded_if_small(ds) for name, ds in models.items()}
-        found = reviews(loaded, threshold, job.below, job.interval, job.confidence)
+    found = _restored(work.stage("scores", partial(_save_reviews, job, models, work.private)))
     for path, (_, pooled, by_step, _) in zip(paths, found, strict=False):
         every = scores_table(pooled.expand_dims(step=["all"]))
         table = pd.concat([scores_table(by_step).astype({"step": str}), every])
@@ -53,6 +52,29 @@ def run(job: VerifyJob, work: Workspace) -> Outcome:
         outcome.notes.append(ONE_INIT)
     report_comparison(job, work, outcome, found)()
     return outcome
+
+
+def _save_reviews(job: VerifyJob, models: dict[str, xr.Dataset], folder: Path) -> list[Path]:
+    """All that the later stages need, as a file for each part of each review."""
+    is_mixed = len({"forecast" in ds for ds in models.values()}) > 1
+    threshold = job.threshold[0] if is_mixed and job.threshold else job.threshold or None
+    loaded = {name: loaded_if_small(ds) for name, ds in models.items()}
+    found, paths = reviews(loaded, threshold, job.below, job.interval, job.confidence), []
+    for k, (below, pooled, by_step, diagrams) in enumerate(found):
+        for j, part in enumerate([pooled.assign_attrs(below=below), by_step, *diagrams]):
+            paths += to_netcdf(part, folder / f"review{k}-{j}.nc")
+    return paths
+
+
+def _restored(paths: list[Path]) -> list[Review]:
+    found = []
+    for _, files in groupby(paths, lambda path: path.stem.partition("-")[0]):
+        parts = (xr.load_dataset(file, engine="netcdf4", decode_timedelta=False) for file in files)
+        pooled, by_step, *diagrams = parts
+        found.append(
+            Review(bool(pooled.attrs["below"]), pooled, with_decoded_steps(by_step), diagrams)
+        )
+    return found
 
 
 def _inputs(job: VerifyJob) -> tuple[dict[str, xr.Dataset], Outcome]:

@@ -19,6 +19,7 @@ from xuncert.jobs.standby import Standby
 
 Progress = Callable[[str], AbstractContextManager[Any]]
 """From a stage's title to a context within which that stage runs."""
+_PRIVATE = ".xuncert"
 
 
 class Workspace:
@@ -26,7 +27,7 @@ class Workspace:
 
     Attributes:
         folder: Where the outputs go.
-        progress: Wrap work that is no stage in this, to show it.
+        private: A folder for what a stage hands to the next, and is no output.
         files: All outputs so far.
         notes: What the user should know about the folder.
         standby: Where to draw the report.
@@ -36,7 +37,8 @@ class Workspace:
         self, folder: Path, inputs: list[Path], progress: Progress, only: str | None = None
     ) -> None:
         """`only` is the user's name for the output of a job that has just one."""
-        self.folder, self.progress, self._only = folder, progress, only
+        self.folder, self.private = folder, folder / _PRIVATE
+        self._progress, self._only = progress, only
         self.files: list[Path] = []
         self.notes: list[str] = []
         self.standby = Standby()
@@ -58,10 +60,14 @@ class Workspace:
         """Whether an identical run has left that stage's files, and all before it so far."""
         return False
 
-    def stage(self, title: str, write: Callable[[], list[Path]]) -> None:
-        """Call `write`, which returns the files that it wrote. Later stages read those files."""
-        with self.progress(title):
-            self.files += write()
+    def stage(self, title: str, write: Callable[[], list[Path]]) -> list[Path]:
+        """Call `write`, and return the files that it says it wrote. Later stages read those."""
+        with self._progress(title):
+            return self._listed(write())
+
+    def _listed(self, paths: list[Path]) -> list[Path]:
+        self.files += [path for path in paths if path.parent != self.private]
+        return paths
 
 
 class _Resumable(Workspace):
@@ -86,18 +92,18 @@ class _Resumable(Workspace):
     def has_finished(self, title: str) -> bool:
         return title in self._resumable and all(map(self._intact, self._resumable[title]))
 
-    def stage(self, title: str, write: Callable[[], list[Path]]) -> None:
+    def stage(self, title: str, write: Callable[[], list[Path]]) -> list[Path]:
         if self.has_finished(title):
             self._finished[title] = self._resumable[title]
-            self.files += [self.folder / name for name in self._finished[title]]
             self.notes = [f"Kept from an identical earlier run: {', '.join(self._finished)}."]
-            return
-        self._resumable, before = {}, len(self.files)
-        super().stage(title, write)
-        written = {str(p.relative_to(self.folder)): _signature(p) for p in self.files[before:]}
+            return self._listed([self.folder / name for name in self._finished[title]])
+        self._resumable = {}
+        paths = super().stage(title, write)
+        written = {str(path.relative_to(self.folder)): _signature(path) for path in paths}
         self._finished[title] = list(written)
         self._written |= written
         self._save()
+        return paths
 
     def clear_superseded(self) -> None:
         """Remove what an earlier run wrote and this one did not, unless it has changed since.
@@ -128,7 +134,7 @@ def held(
     folder: Path, inputs: list[Path], progress: Progress, command: str, settings: Any
 ) -> Iterator[Workspace]:
     """Hold `folder` for one run. The lock is the system's, so a killed run leaves none."""
-    state, is_new = folder / ".xuncert", not folder.exists()
+    state, is_new = folder / _PRIVATE, not folder.exists()
     try:
         state.mkdir(parents=True, exist_ok=True)
         lock = FileLock(state / "lock").acquire(timeout=0)
