@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.crs import crs_of, parsed_crs, transformed
+from xuncert.cube.crs import crs_of, is_in_km, parsed_crs, transformed
 from xuncert.cube.grid import is_geographic
 from xuncert.stats.jit import Array
 
 if TYPE_CHECKING:
     import pyproj
 
-_KILOMETRES = {"m": 1e-3, "metre": 1e-3, "meter": 1e-3, "metres": 1e-3, "meters": 1e-3, "km": 1.0}
+_METRES = ("m", "metre", "meter", "metres", "meters")
 _NODES = 65
 
 
@@ -52,7 +52,8 @@ def cell_areas(obj: xr.Dataset | xr.DataArray, y: Array, x: Array) -> CellAreas:
     """From the cells' edges. With no CRS and no units, in the coordinates' units squared."""
     crs = crs_of(obj) or (parsed_crs("EPSG:4326") if is_geographic(obj) else None)
     if crs is None or crs.ellipsoid is None:
-        length = _KILOMETRES.get(str(obj["x"].attrs.get("units")).lower())
+        in_metres = str(obj["x"].attrs.get("units")).lower() in _METRES
+        length = 1.0 if is_in_km(obj["x"]) else 1e-3 if in_metres else None
         units = "km2" if length else "coordinate units squared"
         return CellAreas(np.diff(y) * (length or 1), np.diff(x) * (length or 1), units)
     if crs.is_geographic:

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,13 +21,26 @@ DEGREES = {
 _LAST_LATITUDE = 91
 """A cell's centre may lie a little past a pole."""
 _WKT_ATTRS = ("crs_wkt", "spatial_ref")
+_CF_ATTRS = {*_WKT_ATTRS, "grid_mapping_name"}
 _CRS_ATTRS = (*_WKT_ATTRS, "grid_mapping_name", "epsg_code", "proj4", "esri_pe_string")
 
 
+def grid_mappings(obj: xr.Dataset | xr.DataArray) -> list[Hashable]:
+    """The names of the variables that describe a CRS, `spatial_ref` first."""
+    found = _variables(obj).items()
+    names = [name for name, v in found if _CF_ATTRS & v.attrs.keys() and v.size == 1]
+    return sorted(names, key=lambda name: name != "spatial_ref")
+
+
 def crs_of(obj: xr.Dataset | xr.DataArray) -> "pyproj.CRS | None":
-    """The CRS of an object in the data model."""
-    wkt = obj.coords["spatial_ref"].attrs.get("crs_wkt") if "spatial_ref" in obj.coords else None
-    return parsed_crs(wkt) if wkt else None
+    """That of the first grid mapping. `with_crs` also knows the looser ways to state one."""
+    for name in grid_mappings(obj):
+        return _defined(name, _variables(obj)[name].attrs)
+    return None
+
+
+def is_in_km(axis: xr.Variable | xr.DataArray) -> bool:
+    return bool(re.fullmatch(r"km|kilomet(er|re)s?", str(axis.attrs.get("units")).strip().lower()))
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,7 +86,7 @@ def with_crs(ds: xr.Dataset, main: Hashable, hint: str | None, option: str = "cr
             variable.encoding["grid_mapping"] = "spatial_ref"
     if crs is None:
         return ds
-    attrs = _cf_attrs(crs.to_wkt())
+    attrs = cf_attrs(crs.to_wkt())
     return _described(ds, crs).assign_coords(spatial_ref=xr.Variable((), 0, attrs))
 
 
@@ -131,18 +145,31 @@ def _is_settled(ds: xr.Dataset, holder: Hashable | None) -> bool:
     return not geographic or "x" not in ds.variables or _in_degrees(ds)
 
 
-def _stated(ds: xr.Dataset, main: Hashable, holder: Hashable | None) -> "pyproj.CRS | None":
+def _variables(obj: xr.Dataset | xr.DataArray) -> Mapping[Hashable, xr.Variable]:
+    return obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables
+
+
+def _defined(holder: Hashable, attrs: Mapping[Any, Any]) -> "pyproj.CRS | None":
+    """The CRS in a grid mapping's WKT, or else in its CF attributes."""
+    if not any(map(attrs.get, _CF_ATTRS)):
+        return None
     import pyproj
 
-    attrs = {} if holder is None else ds.variables[holder].attrs
     try:
-        if any(attrs.get(key) for key in (*_WKT_ATTRS, "grid_mapping_name")):
-            return _from_cf(json.dumps(attrs, default=lambda value: value.tolist()))
-    except (pyproj.exceptions.CRSError, KeyError, ValueError) as error:
+        if wkt := attrs.get("crs_wkt") or attrs.get("spatial_ref"):
+            return parsed_crs(str(wkt))
+        return _from_cf(json.dumps(attrs, default=lambda value: value.tolist()))
+    except (pyproj.exceptions.CRSError, KeyError, ValueError, OptionError) as error:
         raise InputError(
             f"The grid mapping {holder!r} does not describe a CRS ({str(error)[:200]}). "
-            "Correct its attributes, or drop it and pass crs=."
+            "Correct its attributes, or drop it and open the data with crs=."
         ) from None
+
+
+def _stated(ds: xr.Dataset, main: Hashable, holder: Hashable | None) -> "pyproj.CRS | None":
+    attrs = {} if holder is None else ds.variables[holder].attrs
+    if (defined := _defined(holder, attrs)) is not None:
+        return defined
     texts = [*map(attrs.get, _CRS_ATTRS), ds.variables[main].attrs.get("crs"), ds.attrs.get("crs")]
     try:
         return next((parsed_crs(str(text)) for text in texts if text is not None), None)
@@ -184,7 +211,8 @@ def _check_latitudes(ds: xr.Dataset, crs: "pyproj.CRS", option: str) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _cf_attrs(wkt: str) -> dict[str, Any]:
+def cf_attrs(wkt: str) -> dict[str, Any]:
+    """Those of a grid mapping, with the WKT under both names that readers look for."""
     return {**parsed_crs(wkt).to_cf(), "crs_wkt": wkt, "spatial_ref": wkt}
 
 
@@ -197,7 +225,7 @@ def _described(ds: xr.Dataset, crs: "pyproj.CRS") -> xr.Dataset:
         if crs.is_geographic and not crs.is_derived:
             attrs |= DEGREES[name]
         elif in_metres:
-            if str(attrs.get("units")).lower().startswith(("km", "kilomet")):
+            if is_in_km(axis):
                 axis = axis.astype(np.float64) * 1000
             attrs |= {"standard_name": f"projection_{name}_coordinate", "units": "m"}
         if name not in ds.dims:

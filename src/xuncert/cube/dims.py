@@ -11,6 +11,13 @@ By = str | Sequence[str] | None
 """The dims that a reduction keeps."""
 
 
+def as_dataset(obj: xr.Dataset | xr.DataArray, unnamed: str = "value") -> xr.Dataset:
+    """An array keeps its name, unless it has none, or that of one of its coordinates."""
+    if isinstance(obj, xr.Dataset):
+        return obj
+    return obj.to_dataset(name=unnamed if obj.name in (None, *obj.coords) else str(obj.name))
+
+
 def space_dims(obj: xr.Dataset | xr.DataArray) -> tuple[str, ...]:
     """`("y", "x")` on a grid, `("site",)` at sites."""
     return tuple(dim for dim in ("y", "x", "site") if dim in obj.dims)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xuncert.cube.carried import FORMAT_KEY, without_carried
 from xuncert.cube.crs import with_crs
-from xuncert.cube.dims import ORDER
+from xuncert.cube.dims import ORDER, as_dataset
 from xuncert.cube.hints import Hints
 from xuncert.cube.intake.axes import named_axes
 from xuncert.cube.intake.choice import Choice, chosen_forecast
@@ -51,7 +51,7 @@ def in_model(obj: Any, given: Hints, observed: Any, for_observed: Hints) -> xr.D
         ds = from_table(obj, given)
         given = given.without(*SETTLED, *(["steps"] if is_wide(ds) else []))
     elif isinstance(obj, xr.DataArray):
-        ds = obj.to_dataset(name="forecast" if obj.name in (None, *obj.coords) else obj.name)
+        ds = as_dataset(obj, "forecast")
     elif not isinstance(obj, xr.Dataset):
         raise InputError(
             "as_forecast() takes a Dataset, a DataArray or a DataFrame, but got a "

@@ -1,6 +1,6 @@
 """A forecast, or any result, as a table."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.carried import without_carried
-from xuncert.cube.dims import ORDER
+from xuncert.cube.dims import ORDER, as_dataset
 from xuncert.cube.levels import find_level, level_name, levels_of
 from xuncert.cube.table_layout import ROW, Column, columns_of
 from xuncert.cube.times import label_text
 from xuncert.stats.jit import Array
+
+_Columns = dict[Hashable, Array]
 
 
 def to_table(obj: xr.Dataset | xr.DataArray) -> pd.DataFrame:
@@ -21,10 +23,26 @@ def to_table(obj: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     A forecast that came from a table gets that table's columns, ids and row order, followed by a
     column for whatever was added since. Any other leaves out the cases that hold no value.
     """
-    ds = obj if isinstance(obj, xr.Dataset) else obj.to_dataset(name=obj.name or "value")
-    ds = ds.compute()
+    ds = as_dataset(obj).compute()
     columns = columns_of(ds)
     return _as_read(ds, columns) if columns and _still_fits(ds, columns) else _long(ds)
+
+
+def columns_along(ds: xr.Dataset, sizes: Mapping[Hashable, int]) -> tuple[_Columns, _Columns]:
+    """The labels and the values, with a row per case of `sizes`. Other dims go across."""
+    cases = xr.Variable(tuple(sizes), np.broadcast_to(0, tuple(sizes.values())))
+    stacked = [dim for dim in sizes if dim in ds.xindexes and ds.xindexes.is_multi(dim)]
+    labels = {
+        name: _flat(ds[name].variable, cases)
+        for name in dict.fromkeys([*sizes, *ds.coords])
+        if set(ds[name].dims) <= set(sizes) and name not in stacked
+    }
+    values: _Columns = {
+        label: _flat(ds.variables[name].isel(where), cases)
+        for name in ds.data_vars
+        for label, where in _layers(ds[name], str(name), cases.dims)
+    }
+    return labels, values
 
 
 def _still_fits(ds: xr.Dataset, columns: list[Column]) -> bool:
@@ -80,18 +98,8 @@ def _long(ds: xr.Dataset) -> pd.DataFrame:
     ds = ds.transpose(*ORDER, ..., missing_dims="ignore")
     variables = sorted((ds.variables[name] for name in ds.data_vars), key=lambda v: -v.size)
     sizes = {d: n for v in variables[:1] for d, n in v.sizes.items() if d != "quantile"}
-    cases = xr.Variable(tuple(sizes), np.broadcast_to(0, tuple(sizes.values())))
-    values = {
-        label: _flat(ds.variables[name].isel(where), cases)
-        for name in ds.data_vars
-        if set(ds[name].dims) <= {*sizes, "quantile", "threshold"}
-        for label, where in _layers(ds[name], str(name), cases.dims)
-    }
-    labels = {
-        name: _flat(ds[name].variable, cases)
-        for name in dict.fromkeys([*sizes, *ds.coords])
-        if set(ds[name].dims) <= set(sizes)
-    }
+    apart = [n for n in ds.data_vars if set(ds[n].dims) - {*sizes, "quantile", "threshold"}]
+    labels, values = columns_along(ds.drop_vars(apart), sizes)
     filled = pd.DataFrame(values).notna().any(axis=1)
     return pd.DataFrame(labels | values)[filled].reset_index(drop=True)
 

@@ -90,17 +90,23 @@ def parsed_labels(labels: tuple[Any, ...]) -> Array:
     return np.array([str(label) for label in labels])
 
 
-def label_text(label: Any) -> str:
-    """A label as a user would type it."""
+def label_text(label: Any, days: bool = True) -> str:
+    """A label as a user would type it. Without `days`, two days are `48h`."""
     if isinstance(label, np.timedelta64 | datetime.timedelta):
         seconds = pd.Timedelta(label).total_seconds()
-        sizes = {"D": 86_400, "h": 3600, "min": 60}
+        sizes = ({"D": 86_400} if days else {}) | {"h": 3600, "min": 60}
         name = next((name for name, size in sizes.items() if seconds % size == 0), "s")
         return f"{seconds / sizes.get(name, 1):.10g}{name}"
-    if isinstance(label, np.datetime64) or hasattr(label, "year"):
+    if is_date(label):
         text = str(label).replace("T", " ")[:19]
-        return text.removesuffix(":00").removesuffix(" 00:00")
-    return f"{label:.10g}" if isinstance(label, float) else str(label)
+        return "unknown" if pd.isna(label) else text.removesuffix(":00").removesuffix(" 00:00")
+    if isinstance(label, float | np.floating):
+        return f"{float(str(label)):.12g}"  # by way of text, so that a float32 0.1 is 0.1
+    return str(label)
+
+
+def is_date(label: Any) -> bool:
+    return isinstance(label, np.datetime64) or hasattr(label, "year")
 
 
 def labels_text(labels: Any, limit: int = 8) -> str:

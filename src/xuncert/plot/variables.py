@@ -8,13 +8,13 @@ import xarray as xr
 
 from xuncert import products
 from xuncert.cube.align import align_to
-from xuncert.cube.dims import observed_of, quantiles_of, space_dims
+from xuncert.cube.crs import grid_mappings
+from xuncert.cube.dims import as_dataset, observed_of, quantiles_of, space_dims
 from xuncert.cube.distribution import median_of
 from xuncert.cube.hints import suggestion
 from xuncert.cube.levels import interval_of, levels_of
 from xuncert.cube.model import as_forecast
 from xuncert.errors import OptionError
-from xuncert.io.write.place import grid_mappings
 from xuncert.plot.geometry import located
 from xuncert.plot.labels import flagged, per_cent
 from xuncert.plot.selection import latest_observed, mapped, needed
@@ -27,9 +27,8 @@ _PREFERRED = ("exceedance", "probability", "error_sd", "forecast", "local_bias",
 
 
 def dataset_of(obj: Mappable) -> xr.Dataset:
-    if isinstance(obj, xr.DataArray):
-        return obj.to_dataset(name="value" if obj.name in (None, *obj.coords) else obj.name)
-    return obj.set_coords(grid_mappings(obj))
+    ds = as_dataset(obj)
+    return ds.set_coords(grid_mappings(ds))
 
 
 def by_name(obj: Mappable, wanted: str | Sequence[str] | None) -> list[xr.DataArray]:

@@ -5,21 +5,24 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
-from importlib.metadata import version
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+import xuncert
 from xuncert.calibration.stored import is_calibration
+from xuncert.cube.crs import cf_attrs, grid_mappings
+from xuncert.cube.dims import as_dataset
 from xuncert.cube.grid import map_axis
 from xuncert.errors import OutputError
 from xuncert.io.given_axes import note_of_axis
-from xuncert.io.write.place import Place, grid_mappings, place_of, raster_of
+from xuncert.io.write.place import Place, place_of, raster_of
 from xuncert.io.write.slabs import streamed
 from xuncert.io.write.targets import Labelled
 
+_Variables = dict[Hashable, xr.Variable]
 _LEADING = ("init", "threshold", "quantile")
 _LONG_NAMES = {
     "init": "time at which the forecast was issued",
@@ -37,12 +40,6 @@ _STALE = {
 _REFERENCES = ("bounds", "climatology", "ancillary_variables", "cell_measures")
 
 
-def as_dataset(obj: Labelled) -> xr.Dataset:
-    if isinstance(obj, xr.Dataset):
-        return obj
-    return obj.to_dataset(name="value" if obj.name is None else str(obj.name))
-
-
 def cf_dataset(obj: Labelled) -> xr.Dataset:
     """`obj` with `y, x` last, CF attributes, its CRS on every map, and none of its old encoding."""
     ds = as_dataset(obj)
@@ -50,16 +47,17 @@ def cf_dataset(obj: Labelled) -> xr.Dataset:
     stacked = [d for d in ds.dims if d in ds.xindexes and ds.xindexes.is_multi(d)]
     ds = ds.reset_index(stacked) if stacked else ds
     variables = {name: _described(name, v, ds) for name, v in ds.variables.items()}
-    result = xr.Dataset(
-        {name: variables[name] for name in ds.data_vars},
-        {name: variables[name] for name in ds.coords},
-        _global_attrs(ds),
+    coords, maps = (
+        {name: variables[name] for name in names} for names in (ds.coords, ds.data_vars)
     )
     if place is not None:
-        result = _georeferenced(result, place)
+        _georeference(maps, coords, ds, place)
+    result = xr.Dataset(maps, coords, _global_attrs(ds))
+    if place is not None and place.is_grid:
+        result = _in_map_order(result, place)
     for name, variable in result.variables.items():
         variable.encoding |= _encoding(variable, name in result.coords)
-    return result.rename(_new_names(result))
+    return result.rename(names) if (names := _new_names(result)) else result
 
 
 def _new_names(ds: xr.Dataset) -> dict[Hashable, str]:
@@ -113,25 +111,23 @@ def _encoding(variable: xr.Variable, is_coordinate: bool) -> dict[str, Any]:
     return encoding
 
 
-def _georeferenced(ds: xr.Dataset, place: Place) -> xr.Dataset:
-    x, y = ds.variables[place.x], ds.variables[place.y]
+def _georeference(maps: _Variables, coords: _Variables, ds: xr.Dataset, place: Place) -> None:
+    """Changes `maps` and `coords`, which are those of `ds`, since a new Dataset is slow to make."""
+    x, y = coords[place.x], coords[place.y]
     horizontal = tuple(dict.fromkeys((*y.dims, *x.dims)))
-    for name, variable in (("x", x), ("y", y)):
-        variable.attrs |= _axis_attrs(place, name)
+    for axis, variable in (("x", x), ("y", y)):
+        variable.attrs |= _axis_attrs(place, axis)
     if place.crs is not None:
-        ds = _with_crs(ds, place, horizontal)
-    if place.is_sites:
-        return ds
-    if place.is_grid:
-        ds = _in_map_order(ds, place)
-    leading = [dim for dim in _LEADING if dim in ds.dims]
-    return ds.assign(
-        {
-            name: array.variable.transpose(*leading, ..., *horizontal, missing_dims="ignore")
-            for name, array in ds.data_vars.items()
-            if set(horizontal) <= set(array.dims)
-        }
-    )
+        for name in grid_mappings(ds):
+            (coords if name in coords else maps).pop(name)
+        maps.pop("spatial_ref", None)
+        coords["spatial_ref"] = xr.Variable((), np.int32(0), _crs_attrs(ds, place))
+    for name, variable in maps.items():
+        is_map = set(horizontal) <= set(variable.dims)
+        if is_map and place.crs is not None:
+            variable.attrs["grid_mapping"] = "spatial_ref"
+        if is_map and not place.is_sites:
+            maps[name] = variable.transpose(*_LEADING, ..., *horizontal, missing_dims="ignore")
 
 
 def _axis_attrs(place: Place, name: str) -> dict[str, str]:
@@ -148,20 +144,16 @@ def _axis_attrs(place: Place, name: str) -> dict[str, str]:
     return attrs | {"standard_name": angle, "units": f"degrees_{direction}"}
 
 
-def _with_crs(ds: xr.Dataset, place: Place, horizontal: tuple[Hashable, ...]) -> xr.Dataset:
+def _crs_attrs(ds: xr.Dataset, place: Place) -> dict[str, Any]:
     assert place.crs is not None
-    attrs = _storable(place.crs.to_cf())
-    attrs |= {"spatial_ref": attrs["crs_wkt"], "long_name": "coordinate reference system"}
+    attrs = _storable(cf_attrs(place.crs.to_wkt()))
+    attrs["long_name"] = "coordinate reference system"
     with contextlib.suppress(OutputError):  # GDAL's own guess fails on a Gaussian grid
         grid = raster_of(ds, place)
         if place.scale("x") == 1:
             corner = (grid.west, grid.width, 0.0, grid.north, 0.0, -grid.height)
             attrs["GeoTransform"] = " ".join(map(str, corner))
-    ds = ds.drop_vars(grid_mappings(ds)).assign_coords(spatial_ref=((), np.int32(0), attrs))
-    for array in ds.data_vars.values():
-        if set(horizontal) <= set(array.dims):
-            array.attrs["grid_mapping"] = "spatial_ref"
-    return ds
+    return attrs
 
 
 def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
@@ -186,7 +178,7 @@ def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
 def _global_attrs(ds: xr.Dataset) -> dict[str, Any]:
     attrs = _storable({k: v for k, v in ds.attrs.items() if k not in _STALE})
     names = ", ".join(map(str, ds.data_vars))
-    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} xuncert {version('xuncert')}: wrote {names}"
+    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} xuncert {xuncert.__version__}: wrote {names}"
     return attrs | {
         "Conventions": "CF-1.8",
         "title": attrs.get("title") or f"xuncert result: {names}",

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.levels import level_name
+from xuncert.cube.times import is_date, label_text
 
 _RELATIONS = {">": "gt", "<": "lt"}
 
@@ -19,22 +20,12 @@ def file_safe(text: object) -> str:
 
 
 def text_of(value: Any, short: bool = False) -> str:
-    """A coordinate's value as people write it; `short` is for file names."""
-    if isinstance(value, np.datetime64) or hasattr(value, "strftime"):
-        text = "unknown" if pd.isna(value) else _iso(value)
-        text = text.removesuffix(":00").removesuffix("T00:00")
-        return re.sub(r"(?<=\d)[:]", "", text) if short else text.replace("T", " ")
-    if isinstance(value, np.timedelta64 | pd.Timedelta):
-        seconds = pd.Timedelta(value).total_seconds()
-        size, unit = next(
-            (size, unit)
-            for size, unit in ((3600, "h"), (60, "min"), (1, "s"))
-            if seconds % size == 0 or size == 1
-        )
-        return f"{seconds / size:.10g}{'' if short else ' '}{unit}"
-    if isinstance(value, float | np.floating):
-        return f"{float(str(value)):.12g}"  # by way of text, so that a float32 0.1 is 0.1
-    return str(value)
+    """A coordinate's value in a caption, or if `short` in a file name. Durations sort, in hours."""
+    text = label_text(value, days=False)
+    if short:
+        return text.replace(" ", "T").replace(":", "") if is_date(value) else text
+    is_duration = isinstance(value, np.timedelta64 | pd.Timedelta)
+    return re.sub("(h|min|s)$", r" \1", text) if is_duration else text
 
 
 def name_parts(coordinate: xr.DataArray) -> list[str]:
@@ -88,9 +79,3 @@ def moment_of(value: Any) -> np.datetime64 | None:
         year, share = divmod(float(value), 1)
         return np.datetime64(f"{year:.0f}", "s") + np.timedelta64(round(share * 365), "D")
     return None
-
-
-def _iso(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        return str(value.astype("datetime64[s]"))
-    return str(value.strftime("%Y-%m-%dT%H:%M:%S"))

@@ -12,9 +12,9 @@ from dask.delayed import delayed
 
 from xuncert.blocks import Plan, is_lazy, on_threads, run, thread_count
 from xuncert.blocks.pieces import Array
+from xuncert.cube.dims import as_dataset
 from xuncert.errors import LimitError, OutputError, XuncertWarning
 from xuncert.io.write import qgis
-from xuncert.io.write.cf import as_dataset
 from xuncert.io.write.cog import MAX_BANDS, Band, Cog, write_cog
 from xuncert.io.write.place import Place, Raster, place_of, raster_of
 from xuncert.io.write.ramps import ramp_for

@@ -6,17 +6,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.crs import parsed_crs
+from xuncert.cube.crs import crs_of, grid_mappings, is_in_km, parsed_crs
 from xuncert.cube.grid import MapAxis, is_geographic, map_axis
 from xuncert.cube.intake.names import AXIS_NAMES, LONGITUDES, plain
-from xuncert.errors import OptionError, OutputError
+from xuncert.errors import OutputError
 from xuncert.stats.jit import Array
 
 if TYPE_CHECKING:
     import pyproj
 
-_CRS_ATTRS = {"crs_wkt", "spatial_ref", "grid_mapping_name"}
-_KILOMETRES = {"km", "kilometer", "kilometers", "kilometre", "kilometres"}
 _INSTEAD = "Write it with to_netcdf(), which keeps its coordinates, or regrid it first."
 
 
@@ -46,8 +44,7 @@ class Place(NamedTuple):
 
     def scale(self, name: str) -> float:
         """The CRS's units in one unit of the coordinate: some models count in kilometres."""
-        units = str(self.axes[name].attrs.get("units")).lower()
-        if self.crs is None or not self.crs.is_projected or units not in _KILOMETRES:
+        if self.crs is None or not self.crs.is_projected or not is_in_km(self.axes[name]):
             return 1.0
         return 1000 / self.crs.axis_info[0].unit_conversion_factor
 
@@ -93,27 +90,6 @@ def place_of(ds: xr.Dataset) -> Place | None:
     ):  # labelled as degrees, yet out of their range: nothing to unwrap
         axes["x"].attrs = {}
     return Place(x, y, axes, crs)
-
-
-def grid_mappings(ds: xr.Dataset) -> list[Hashable]:
-    """The names of the variables that describe a CRS, `spatial_ref` first."""
-    names = [n for n, v in ds.variables.items() if v.size == 1 and _CRS_ATTRS & v.attrs.keys()]
-    return sorted(names, key=lambda name: name != "spatial_ref")
-
-
-def crs_of(ds: xr.Dataset) -> "pyproj.CRS | None":
-    import pyproj
-
-    for name in grid_mappings(ds):
-        attrs = ds.variables[name].attrs
-        wkt = attrs.get("crs_wkt") or attrs.get("spatial_ref")
-        try:
-            return parsed_crs(str(wkt)) if wkt else pyproj.CRS.from_cf(attrs)
-        except (pyproj.exceptions.CRSError, KeyError, OptionError) as error:
-            raise OutputError(
-                f"The CRS in {name!r} cannot be read ({error}). Set it with obj.rio.write_crs()."
-            ) from error
-    return None
 
 
 def raster_of(ds: xr.Dataset, place: Place | None) -> Raster:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from xuncert.cube.crs import grid_mappings
 from xuncert.errors import LimitError, OutputError
 from xuncert.io.write import labels
-from xuncert.io.write.place import Place, grid_mappings
+from xuncert.io.write.place import Place
 
 MAX_MAPS = 1_000_000
 """Planes of `y, x` in one call, over all of its files."""
@@ -110,7 +111,7 @@ class Series:
         return [name for name in _NAMED_SCALARS if name in coords and not coords[name].ndim]
 
     def _tagged(self) -> list[Hashable]:
-        crs = grid_mappings(self.array.coords.to_dataset())
+        crs = grid_mappings(self.array)
         return [
             name
             for name, variable in self.array.coords.variables.items()

@@ -1,7 +1,6 @@
 """Results at sites, and tables of scores: GeoJSON and CSV."""
 
 import json
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xuncert.cube.crs import crs_of, parsed_crs
-from xuncert.cube.levels import level_name
+from xuncert.cube.crs import crs_of, grid_mappings, parsed_crs
+from xuncert.cube.dims import as_dataset
+from xuncert.cube.table_out import columns_along
 from xuncert.errors import OutputError
-from xuncert.io.write.cf import as_dataset
-from xuncert.io.write.place import grid_mappings, place_of
+from xuncert.io.write.place import place_of
 from xuncert.io.write.targets import Labelled, StrPath, staged
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -63,15 +62,9 @@ def rows_of(obj: pd.DataFrame | Labelled) -> pd.DataFrame:
         return obj.reset_index(drop=all(n is None or n in obj.columns for n in obj.index.names))
     ds = as_dataset(obj)
     ds = ds.drop_vars(grid_mappings(ds)).compute()
-    columns: dict[Hashable, xr.Variable] = {}
-    for name, array in ds.data_vars.items():
-        if "quantile" not in array.dims:
-            columns[name] = array.variable
-            continue
-        for index, level in enumerate(ds["quantile"].values):
-            columns[f"{name}_{level_name(level)}"] = array.variable.isel(quantile=index)
-    wide = ds.drop_dims("quantile", errors="ignore").coords.to_dataset().assign(columns)
-    return rows_of(wide.to_dataframe() if wide.dims else wide.expand_dims("row").to_dataframe())
+    sizes = {dim: n for dim, n in {**ds.coords.sizes, **ds.sizes}.items() if dim != "quantile"}
+    labels, values = columns_along(ds, sizes)
+    return pd.DataFrame(labels | values)
 
 
 def _points(obj: pd.DataFrame | Labelled, frame: pd.DataFrame, crs: Any) -> list[Any]:
