@@ -25,15 +25,16 @@ def execute(job: Job, out: Path, dry_run: bool) -> None:
 
 
 def _start_up(job: Job, standby: Standby | None) -> None:
-    """Load the job's libraries, and meanwhile those of its report on a core that would be idle."""
+    """Load the job's libraries, and then those of its report on a core that would be idle."""
     gc.disable()  # they make a million objects, and no garbage
     try:
-        from xuncert.jobs.cluster import is_distributed, threads_of
-
-        if standby and not is_distributed(job.cluster) and threads_of(job.cluster) > 1:
-            standby.start()
-        for name in (f"xuncert.jobs.{job.module}", "dask.array"):
+        for name in ("xuncert.jobs.runner", f"xuncert.jobs.{job.module}", "dask.array"):
             importlib.import_module(name)
-    finally:
+        from xuncert.jobs.cluster import is_distributed, threads_of
+        from xuncert.jobs.report import warm_up
+
         gc.freeze()
+        if standby and not is_distributed(job.cluster) and threads_of(job.cluster) > 1:
+            standby.start(warm_up)
+    finally:
         gc.enable()

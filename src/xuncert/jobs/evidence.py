@@ -1,15 +1,18 @@
 """What a history says about its calibration, held out. It is saved inside the calibration."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.blocks import on_threads, thread_count
 from xuncert.calibration.options import FitOptions
 from xuncert.cube.evaluation import RAW, evaluation_of
 from xuncert.products import events, residual_maps
+from xuncert.stats.jit import Array
 from xuncert.verification import lazy_scores
 from xuncert.verification.diagrams import lazy_pit, lazy_reliability
 from xuncert.verification.jackknife import Folds
@@ -57,21 +60,14 @@ def with_evidence(
     """The calibration with the evidence of its history, raw and held out; lazy if that is."""
     raw, held_out = pair
     steps = {"step": raw.indexes["step"].get_indexer(calibration.indexes["step"])}
-    parts = {"scores": [lazy_scores(ds, "step", interval).isel(steps) for ds in pair]}
-    chances = list(pair) if "probability" in raw else []
-    if "forecast" in raw:
-        parts["reliability"] = [lazy_reliability(ds, folds) for ds in pair]
-        parts["pit"] = [lazy_pit(ds, folds, BINS) for ds in pair]
-    if options.thresholds is not None:
-        chances = [events(ds, options.thresholds, options.below) for ds in pair]
-        parts["event_scores"] = [lazy_scores(ds).isel(steps) for ds in chances]
-    if chances:
-        parts["event_pooled"] = [lazy_scores(ds, None) for ds in chances]
-        parts["event_reliability"] = [lazy_reliability(ds, folds, BINS) for ds in chances]
+    # Side by side, one's kernels run while the other is in Python, or sorts on one thread.
+    verified = partial(_verified, steps, options, folds, interval)
+    first, second = on_threads(verified, pair, thread_count())
     result = calibration.assign_coords(model=MODELS)
-    for part, results in parts.items():
-        result = result.assign(_stored(part, results))
-        result.attrs |= {f"{_PREFIX}{part}.{k}": v for k, v in results[0].attrs.items()}
+    for part in first:
+        result.attrs |= {f"{_PREFIX}{part}.{k}": v for k, v in first[part].attrs.items()}
+    stored = (_stored(part, [first[part], second[part]]) for part in first)
+    result = result.assign({name: v for variables in stored for name, v in variables.items()})
     result.attrs[_PREFIX + "evaluation"] = str(evaluation_of(held_out, ()).values)
     if "forecast" in raw and (raw.sizes.get("init", 1) > 1 or "x" in raw.coords or "x" in raw.dims):
         maps = residual_maps(held_out, window).isel(steps)
@@ -107,6 +103,26 @@ def scores_table(scores: xr.Dataset) -> pd.DataFrame:
     dims = [dim for dim in ("model", "threshold", "step") if dim in scores.dims]
     table = scores.to_dataframe(dims).reset_index()
     return table[[*dims, "evaluation", *scores.data_vars]]
+
+
+def _verified(
+    steps: dict[str, Array],
+    options: FitOptions,
+    folds: Folds,
+    interval: tuple[float, float] | None,
+    ds: xr.Dataset,
+) -> dict[str, xr.Dataset]:
+    """One model's share of each field of `Evidence` that applies."""
+    parts = {"scores": lazy_scores(ds, "step", interval).isel(steps)}
+    if "forecast" in ds:
+        parts |= {"reliability": lazy_reliability(ds, folds), "pit": lazy_pit(ds, folds, BINS)}
+    if options.thresholds is not None:
+        ds = events(ds, options.thresholds, options.below)
+        parts["event_scores"] = lazy_scores(ds).isel(steps)
+    if "probability" in ds:
+        parts["event_pooled"] = lazy_scores(ds, None)
+        parts["event_reliability"] = lazy_reliability(ds, folds, BINS)
+    return parts
 
 
 def _prefix(part: str) -> str:

@@ -15,6 +15,7 @@ from xuncert.io.write import write_text
 from xuncert.jobs.evidence import evidence_in, is_below, over_steps
 from xuncert.jobs.outcome import Outcome
 from xuncert.jobs.specs.base import Job
+from xuncert.jobs.standby import in_halves
 from xuncert.jobs.summary import ONE_INIT
 from xuncert.jobs.workspace import Workspace
 from xuncert.verification.review import Review
@@ -46,6 +47,13 @@ def report_runs(job: Job, work: Workspace, outcome: Outcome, result: xr.Dataset)
     return _begun(job, work, outcome, partial(_of_runs, result))
 
 
+def warm_up() -> None:
+    """What a process on standby does while it waits."""
+    from xuncert.plot.reporting import page
+
+    page.warm_up()
+
+
 def _begun(job: Job, work: Workspace, outcome: Outcome, make: Callable[[], "Page"]) -> Stage:
     path = work.path("report.html")
     if path in work.files:  # the job has one output, which its user named
@@ -60,7 +68,7 @@ def _html(make: Callable[[], "Page"], title: str, outcome: Outcome) -> str:
     page.title = title or page.title
     page.facts, page.tables = outcome.facts, outcome.tables
     page.notes = [note for note in outcome.notes if note != ONE_INIT]  # the verdict says so
-    return page.html()
+    return page.html(in_halves)
 
 
 def _of_calibration(calibration: xr.Dataset, maps: xr.Dataset | None) -> "Page":

@@ -1,16 +1,19 @@
 """A report's parts, put together as HTML with no script and nothing to fetch."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import metadata, resources
+from importlib import resources
 from typing import Any
 
 import jinja2
 import numpy as np
 import xarray as xr
 
+import xuncert
 from xuncert.io.write.labels import title_of
+from xuncert.plot import maps
 from xuncert.plot.labels import event_of, with_units
 from xuncert.plot.reporting.findings import Findings
 from xuncert.plot.reporting.pictures import Picture, of_findings
@@ -39,20 +42,34 @@ class Page:
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
-    def html(self) -> str:
+    def html(self, each: Callable[..., Iterable[Any]] = map) -> str:
+        """`each` stands in for `map`, to draw the pictures."""
         sections: dict[str, list[Picture]] = {}
-        for each in self.findings:
-            kind = "intervals" if "coverage" in each.pooled else "probabilities"
-            sections.setdefault(f"Can the {kind} be trusted?", []).extend(of_findings(each))
+        for found in self.findings:
+            kind = "intervals" if "coverage" in found.pooled else "probabilities"
+            sections.setdefault(f"Can the {kind} be trusted?", []).extend(of_findings(found))
         sections |= {title: list(pictures) for title, pictures in self.maps.items()}
-        source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-        template = jinja2.Template(source, autoescape=True, trim_blocks=True)
-        return template.render(
+        images = iter(each(_image, [picture for group in sections.values() for picture in group]))
+        return _template().render(
             page=self,
-            sections={title: list(map(_image, each)) for title, each in sections.items() if each},
-            scores=[_scores_table(each.pooled) for each in self.findings],
-            version=metadata.version("xuncert"),
+            sections={
+                title: [next(images) for _ in group] for title, group in sections.items() if group
+            },
+            scores=[_scores_table(found.pooled) for found in self.findings],
+            version=xuncert.__version__,
         )
+
+
+def warm_up() -> None:
+    """Do ahead of time what the first page would: compile the template, load fonts and encoders."""
+    _template()
+    svg_of(lambda: maps.field(xr.DataArray(np.eye(2), dims=("y", "x"))))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True)
 
 
 def _image(picture: Picture) -> dict[str, Any]:

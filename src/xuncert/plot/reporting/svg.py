@@ -1,5 +1,6 @@
 """A picture as SVG, the same under any style of the user's, and with nothing drawn twice."""
 
+import functools
 import io
 import warnings
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import FixedLocator
@@ -64,7 +65,7 @@ def _measure_once(ax: Any) -> None:
     """Fix the ticks, and so the room that labels take: the layout asks for it up to ten times."""
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(FixedLocator(axis.get_majorticklocs()))
-    margins = ax.get_tightbbox(for_layout_only=True).extents - ax.bbox.extents
+    margins = ax.get_tightbbox(_ruler(), for_layout_only=True).extents - ax.bbox.extents
 
     def with_labels(renderer: Any, **_: Any) -> Bbox:
         locator = ax.get_axes_locator()
@@ -72,6 +73,12 @@ def _measure_once(ax: Any) -> None:
         return Bbox.from_extents(*(ax.bbox.extents + margins))
 
     ax.get_tightbbox = with_labels
+
+
+@functools.cache
+def _ruler() -> RendererSVG:
+    """matplotlib remembers the sizes of texts by renderer, and the figures share most of theirs."""
+    return RendererSVG(0, 0, io.StringIO())
 
 
 def _keep_cells(ax: Axes) -> None:
