@@ -1,5 +1,6 @@
 """The command line, from a file to rasters, beside a script that writes the same cube and maps."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,14 @@ from pathlib import Path
 
 from harness import Comparison, Peer, cube
 
+import xuncert
+
 SCRIPT = Path(__file__).with_name("peer_pipeline.py")
 
 
 def comparisons(cell_steps: int) -> Iterator[Comparison]:
+    # As pip has done for the script's libraries. An editable install may have no bytecode.
+    compileall.compile_dir(xuncert.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "hindcast.nc"), Path(folder, "out")
         cube(cell_steps, inits=10).to_netcdf(source)

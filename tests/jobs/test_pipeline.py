@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -169,3 +170,11 @@ def test_the_lessons_future_is_calibrated_from_its_history_or_the_saved_fit(tmp_
     command("calibrate", future, "--history", past, "--threshold", 4, "-o", "a")
     command("calibrate", future, "--calibration", "a/calibration.nc", "--threshold", 4, "-o", "b")
     assert_same_outputs("a", "b")
+
+
+def test_a_job_opens_its_predictors_once(hindcast):
+    hindcast["observed"].isel(init=0, step=0, drop=True).rename("height").to_netcdf("height.nc")
+    job = ("calibrate", "future.nc", "--history", "hindcast.nc", "--predictor", "height.nc")
+    with mock.patch("xuncert.io.covariates.open_covariates", wraps=xuncert.open_covariates) as spy:
+        command(*job, "--method", "damped")
+    assert spy.call_count == 1

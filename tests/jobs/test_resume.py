@@ -3,7 +3,9 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
+import pandas as pd
 import pytest
 import xarray as xr
 from commands import command, start
@@ -101,3 +103,21 @@ def test_a_disk_with_no_room_gives_a_clear_error_and_no_partial_file(hindcast):
     assert "Traceback" not in err
     assert not Path("out/forecast.nc").exists()
     assert not list(Path().rglob("*.part"))
+
+
+@pytest.mark.parametrize("steps", [[1, 2], pd.to_timedelta(["12h", "2D"]), ["wet", "dry"]])
+def test_verify_that_failed_at_its_report_does_not_score_again(hindcast, steps):
+    hindcast.assign_coords(step=steps).to_netcdf("labelled.nc")
+    job = ("verify", "labelled.nc", "--threshold", 11, "--below")
+    whole = command(*job, "-o", "whole")
+    with mock.patch("xuncert.jobs.report._html", side_effect=KeyboardInterrupt):
+        command(*job, ok=False)
+    with mock.patch("xuncert.jobs.verify.reviews", side_effect=AssertionError("scored again")):
+        resumed = command(*job)
+    assert resumed.out.split("\n\n")[:3] == whole.out.split("\n\n")[:3]
+    assert "Chance of under 11" in resumed.out
+    assert ".nc" not in resumed.out.splitlines()[-1]
+    for name in ("scores.csv", "exceedance_scores.csv", "report.html"):
+        assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
+    written = pd.read_csv("out/scores.csv")["step"]
+    assert list(written) == [*pd.Index(steps).astype(str), "all"]

@@ -32,12 +32,11 @@ class Standby:
         self._copy = _copy(partial(_requested, prepare))
 
     def begin(self, call: Callable[[], T]) -> Callable[[], T]:
-        """Set `call` going, which must pickle. Returns a function that waits for its result."""
+        """Send `call` to the copy. Returns a function that waits for its result."""
         if self._copy is None:
             return call
-        with contextlib.suppress(OSError):
-            pickle.dump(call, self._copy.requests, pickle.HIGHEST_PROTOCOL)
-            self._copy.requests.flush()
+        with contextlib.suppress(Exception), self._copy.requests as requests:
+            pickle.dump(call, requests, pickle.HIGHEST_PROTOCOL)
         return partial(self._copy.result, call)
 
     def close(self) -> None:
@@ -97,11 +96,11 @@ class _Copy:
         return instead()
 
     def close(self) -> None:
-        os.kill(self._id, signal.SIGKILL)
-        os.waitpid(self._id, 0)
+        self.requests.close()
         self._answers.close()
-        with contextlib.suppress(OSError):
-            self.requests.close()
+        with contextlib.suppress(OSError):  # it is gone already, if the caller ignores SIGCHLD
+            os.kill(self._id, signal.SIGKILL)
+            os.waitpid(self._id, 0)
 
     def _serve(self, work: Callable[[BinaryIO], Any], given: BinaryIO, answer: BinaryIO) -> None:
         _Copy.is_within = True

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from xuncert.cube.areas import CellAreas, cell_areas, cell_edges
 from xuncert.cube.grid import is_geographic, map_axis, site_positions
@@ -38,6 +38,8 @@ class Cells:
         return self.areas.units
 
     def label(self, at_risk: Array) -> Array:
+        from scipy import ndimage
+
         labels, count = ndimage.label(at_risk)
         if self.wraps:
             seam = labels[(labels[:, 0] > 0) & (labels[:, -1] > 0)][:, [0, -1]]
