@@ -176,5 +176,5 @@ def test_a_job_opens_its_predictors_once(hindcast):
     hindcast["observed"].isel(init=0, step=0, drop=True).rename("height").to_netcdf("height.nc")
     job = ("calibrate", "future.nc", "--history", "hindcast.nc", "--predictor", "height.nc")
     with mock.patch("xuncert.io.covariates.open_covariates", wraps=xuncert.open_covariates) as spy:
-        command(*job, "--method", "damped")
+        command(*job)
     assert spy.call_count == 1

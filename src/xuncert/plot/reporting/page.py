@@ -61,9 +61,10 @@ class Page:
 
 
 def warm_up() -> None:
-    """Do ahead of time what the first page would: compile the template, load fonts and encoders."""
+    """Do ahead of time what the first page would: load the template, fonts, encoders and numba."""
     _template()
-    svg_of(lambda: maps.field(xr.DataArray(np.eye(2), dims=("y", "x"))))
+    coords = {"y": [0, 1], "x": [0, 1], "quantile": [0.25, 0.75]}
+    svg_of(lambda: maps.median(xr.DataArray(np.zeros((2, 2, 2), np.float32), coords)))
 
 
 @functools.cache
