@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xuncert import blocks
-from xuncert.blocks import ordering
+from xuncert.blocks import passes
 
 
 def total(values):
@@ -14,7 +14,7 @@ def total(values):
 
 
 def test_results_that_share_a_pass_hold_only_a_few_chunks(monkeypatch):
-    monkeypatch.setattr(ordering, "_WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(passes, "_WORTHWHILE_BYTES", 0)
     alive, counts = weakref.WeakValueDictionary(), []
 
     def read(block_id=None):

@@ -1,4 +1,4 @@
-"""Run one pass, reading its chunks in such an order that few are in memory at once.
+"""An order for a pass's tasks in which few chunks are in memory at once.
 
 When many results share a pass, dask works towards one of them at a time, and holds every chunk
 that the others still need: the whole input. Here the order comes from a dry run of the graph
@@ -7,62 +7,23 @@ waiting for. Both of dask's schedulers then run whatever is ready before they st
 """
 
 import heapq
-import math
-from collections.abc import Hashable, Mapping, Sequence, Set
-from functools import partial
+from collections.abc import Hashable, Mapping, Set
 from typing import Any
 
-import numpy as np
-from dask.base import annotate, compute, get_scheduler, unpack_collections
-from dask.blockwise import optimize_blockwise
-from dask.callbacks import Callback
-from dask.core import flatten, reverse_dict, toposort
-from dask.highlevelgraph import HighLevelGraph
-
-_WORTHWHILE_BYTES = 2**27
-"""A pass whose every array is smaller than this can be run in any order."""
+from dask.core import reverse_dict, toposort
 
 
-def one_pass(request: Any) -> Any:
-    """`request` with its dask collections computed, on threads or on a cluster."""
-    collections, repack = unpack_collections(request)
-    graph = HighLevelGraph.merge(*(each.__dask_graph__() for each in collections))
-    # Left to itself, dask would fuse each read into each of its uses, and so read once for each.
-    if max(_bytes(graph, "shape").values(), default=0) < _WORTHWHILE_BYTES:
-        return compute(request, optimize_graph=False)[0]
-    keys, sizes = [each.__dask_keys__() for each in collections], _bytes(graph, "chunksize")
-    graph = optimize_blockwise(graph, list(flatten(keys))).cull(set(flatten(keys)))
-    order = _dry_run(graph.get_all_dependencies(), sizes)
-    priority = partial(_priority, {key: -rank for rank, key in enumerate(order)})
-    # The threaded scheduler takes no priorities, but starts tasks from the end of this list.
-    on_threads = Callback(start_state=lambda _, state: state["ready"].sort(key=priority))
-    with annotate(priority=priority), on_threads:
-        results = get_scheduler(collections=collections)(graph, keys)
-    finishes = (each.__dask_postcompute__() for each in collections)
-    return repack([f(result, *more) for result, (f, more) in zip(results, finishes, strict=True)])[
-        0
-    ]
-
-
-def _priority(priorities: Mapping[Hashable, int], key: Hashable) -> int:
-    return priorities.get(key, 1)
-
-
-def _bytes(graph: HighLevelGraph, extent: str) -> dict[Hashable, float]:
-    """By name, the size of each array in the graph (`"shape"`) or of its chunks (`"chunksize"`)."""
-    facts = {name: layer.collection_annotations or {} for name, layer in graph.layers.items()}
-    return {
-        name: math.prod(known[extent]) * np.dtype(known["dtype"]).itemsize
-        for name, known in facts.items()
-        if extent in known
-    }
-
-
-def _dry_run(needs: Mapping[Any, Set[Any]], sizes: Mapping[Hashable, float]) -> Sequence[Hashable]:
-    users = reverse_dict(needs)
-    depth: dict[Hashable, int] = {}
-    for key in toposort(dict.fromkeys(needs), dependencies=needs):
+def depths(needs: Mapping[Any, Set[Any]]) -> dict[Any, int]:
+    """The longest chain of tasks before each, in an order in which they can run."""
+    depth: dict[Any, int] = {}
+    for key in toposort(needs, dependencies=needs):
         depth[key] = max((depth[need] + 1 for need in needs[key]), default=0)
+    return depth
+
+
+def frugal_order(needs: Mapping[Any, Set[Any]], sizes: Mapping[Any, float]) -> list[Hashable]:
+    """The tasks, given the inputs of each and the bytes of its value."""
+    users, depth = reverse_dict(needs), depths(needs)
     # Popped from the end: the deepest input first, since a shallow one would only wait for it.
     to_start = {key: sorted(keys, key=lambda k: (depth[k], str(k))) for key, keys in needs.items()}
     waiting = {key: sorted(keys, key=str, reverse=True) for key, keys in users.items()}
@@ -81,7 +42,7 @@ def _dry_run(needs: Mapping[Any, Set[Any]], sizes: Mapping[Hashable, float]) -> 
         ready = [key]
         while ready:
             done[key := ready.pop()] = None
-            size = sizes.get(key[0], 0) if isinstance(key, tuple) else 0
+            size = sizes[key]
             heapq.heappush(held, (-size, -len(done), key))
             for user in waiting[key]:
                 missing[user] -= 1

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import xarray as xr
 from dask.base import is_dask_collection
 
-from xuncert.blocks.ordering import one_pass
+from xuncert.blocks.passes import one_pass
 
 T = TypeVar("T")
 Plan: TypeAlias = Generator[Any, Any, T]

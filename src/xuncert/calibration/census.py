@@ -1,14 +1,16 @@
 """What a fit learns about its cases beside the method's own statistics, in the same pass."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, Reduction, computed, reduce_cases
+from xuncert.blocks import Plan, Reduction, computed, is_lazy, reduce_cases
 from xuncert.calibration.history import History
 from xuncert.calibration.seen import BUCKETS, fingerprint, marked_cases
 from xuncert.cube.bounds import Bounds
+from xuncert.cube.dims import observed_of
 from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.rows import is_tidy, tidy_in_place
@@ -17,6 +19,7 @@ from xuncert.stats.rows import is_tidy, tidy_in_place
 _CASES, _CROSSED, _LEAST, _MINUS_GREATEST, _FINGERPRINTS = range(5)
 _WIDTH = _FINGERPRINTS + BUCKETS
 _PACKING_ERROR = 1e-4
+_MOST_STATES = 10_000
 
 
 class Census(NamedTuple):
@@ -33,10 +36,8 @@ class Census(NamedTuple):
 
 
 def take_census(history: History) -> Plan[Census]:
-    reduction = Reduction(_census, _combine, np.asarray, _WIDTH)
-    lazy = reduce_cases(reduction, *marked_cases(history.source, history.observed), by=["step"])
-    state = (yield from computed(lazy)).values
-    if len(empty := lazy.indexes["step"][state[:, _CASES] == 0]):
+    state = yield from _by_step(history)
+    if len(empty := history.source.indexes["step"][state[:, _CASES] == 0]):
         raise TooFewCasesError(
             f"Step {empty[0]} has no case with both a forecast and an observation. "
             "Leave that step out, as with ds.drop_sel(step=...)."
@@ -52,6 +53,20 @@ def take_census(history: History) -> Plan[Census]:
         ),
     }
     return Census(xr.Dataset(variables), state[:, _LEAST].min(), -state[:, _MINUS_GREATEST].min())
+
+
+def _by_step(history: History) -> Plan[Array]:
+    """Where it can, it counts each init apart, so that all folds in time share one count."""
+    reduction, ds = Reduction(_census, _combine, np.asarray, _WIDTH), history.source
+    if not (is_lazy(ds) and history.places is None and history.known.size <= _MOST_STATES):
+        lazy = reduce_cases(reduction, *marked_cases(ds, history.observed), by=["step"])
+        return (yield from computed(lazy)).values
+    lazy = reduce_cases(
+        reduction, *marked_cases(ds, observed_of(ds, "A fit")), by=history.known.dims
+    )
+    nothing = np.where(np.arange(_WIDTH) < _LEAST, 0, np.inf)
+    states = np.where(history.known.values[..., None], (yield from computed(lazy)).values, nothing)
+    return functools.reduce(_combine, states.reshape(-1, *states.shape[-2:]))
 
 
 def _census(quantiles: Array, observed: Array) -> Array:

@@ -23,6 +23,7 @@ class History:
         known: Those `([init,] step)` that have observations and are not held out.
         places: The cells or sites that are not held out, if any are.
         located: The cells or sites that have observations, once `with_places` has looked.
+        is_fold: Whether the fit only serves a cross-validation, and nobody will see it.
     """
 
     source: xr.Dataset
@@ -30,6 +31,7 @@ class History:
     known: xr.DataArray
     places: xr.DataArray | None = None
     located: xr.DataArray | None = None
+    is_fold: bool = False
 
     @cached_property
     def observed(self) -> xr.DataArray:

@@ -110,7 +110,8 @@ def _fits(
 ) -> Plan[tuple[Any, list[Any]]]:
     """The whole history's fit, if wanted, and each fold's."""
     whole = [fit_history(history, options)] if fit_whole else []
-    fits = yield from together(*whole, *(fit(fold, options) for fold in folds))
+    parts = (fit(dataclasses.replace(fold, is_fold=True), options) for fold in folds)
+    fits = yield from together(*whole, *parts)
     return (fits[0], fits[1:]) if fit_whole else (None, fits)
 
 
@@ -139,11 +140,16 @@ def _along_init(ds: xr.Dataset, parts: list[_Part], options: FitOptions) -> xr.D
         else:
             data[inits] = run.values
         runs.append(run.copy(data=np.broadcast_to(np.zeros((), raw.dtype), run.shape)))
-    values = xr.Variable.concat(data, "init").data if isinstance(data, list) else data
+    values = _joined(data, raw) if isinstance(data, list) else data
     labels = xr.Variable.concat([run["evaluation"].variable for run in runs], "init")
     attrs = {key: value for run in runs for key, value in run.attrs.items()}
     result = xr.DataArray(values, raw.coords, raw.dims, raw.name, attrs)
     return result.assign_coords({"evaluation": labels, **_carried_along_init(runs)})
+
+
+def _joined(runs: list[xr.Variable], like: xr.DataArray) -> Any:
+    """In the chunks of the source again, or each later step would have a task for each sliver."""
+    return xr.Variable.concat(runs, "init").chunk({"init": like.chunksizes["init"]}).data
 
 
 def _carried_along_init(runs: list[xr.DataArray]) -> dict[Hashable, xr.Variable]:

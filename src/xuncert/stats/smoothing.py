@@ -1,10 +1,11 @@
 """Weighted means of each place's neighbours on a raster, at a cost that ignores the radius."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, inline, kernel
 
 
 def reach_of(radius: int) -> int:
@@ -23,7 +24,9 @@ class Neighbourhoods:
         self._cells = None
         if rows is not None and columns is not None:
             self._shape = int(rows.max()) + 1, int(columns.max()) + 1
-            self._cells = (rows.astype(np.int64) * self._shape[1] + columns).ravel()
+            cells = (rows.astype(np.int64) * self._shape[1] + columns).ravel()
+            is_full = np.array_equal(cells, np.arange(math.prod(self._shape)))
+            self._cells = cells[: 0 if is_full else None].astype(np.uint64)
 
     def sums(self, values: Array, radius: int) -> Array:
         """For `(..., places)` values, the neighbours' sum under a tent of height 1."""
@@ -43,6 +46,8 @@ class Neighbourhoods:
         widest. So a mean exists everywhere, and fades out smoothly where data ends.
         """
         weighted, mean = values * weights, beyond
+        if (weights == (first := weights[(slice(1),) * (weights.ndim - 1)])).all():
+            weights = first
         for radius in sorted(radii, reverse=True):
             mean = (self.sums(weighted, radius) + mean) / (self.sums(weights, radius) + 1)
             yield np.asarray(mean)
@@ -52,38 +57,51 @@ class Neighbourhoods:
 def _neighbour_sums(
     planes: Array, cells: Array, height: int, width: int, radius: int, out: Array
 ) -> None:
-    """A tent is the double running sum of three spikes: +1, -2 and +1, a half-width apart."""
+    """No `cells` means that the places are the raster's own, in order."""
     half = 2 * radius + 1
-    raster, across = np.empty(height * width), np.empty((height, width))
-    line, slope, level = np.zeros(width + 3 * half), np.empty(width), np.empty(width)
+    size = height * width if len(cells) else 0
+    raster, sums, lines = np.empty(size), np.empty(size), np.empty((3, width + 3 * half))
     for p in range(len(planes)):
-        for k in range(len(raster)):
+        plane, result = planes[p], out[p]
+        if not len(cells):
+            _tent(plane, width, half, lines, result)
+            continue
+        for k in range(size):
             raster[k] = 0.0
         for i in range(len(cells)):
-            raster[cells[i]] += planes[p, i]
-        for y in range(height):
-            for x in range(width):
-                line[2 * half + x] = raster[y * width + x]
-            rise = total = 0.0
-            for x in range(width + half - 1):
-                rise += line[x + 2 * half] - 2 * line[x + half] + line[x]
-                total += rise
-                if x >= half - 1:
-                    across[y, x - half + 1] = total
-        for x in range(width):
-            slope[x] = level[x] = 0.0
-        for y in range(height + half - 1):
-            for spike in range(3):
-                row, weight = y - spike * half, -2.0 if spike == 1 else 1.0
-                if 0 <= row < height:
-                    for x in range(width):
-                        slope[x] += weight * across[row, x]
-            for x in range(width):
-                level[x] += slope[x]
-            if y >= half - 1:
-                finished = raster[(y - half + 1) * width :]
-                for x in range(width):
-                    finished[x] = level[x]
-        peak = 1 / half**2
+            raster[cells[i]] += plane[i]
+        _tent(raster, width, half, lines, sums)
         for i in range(len(cells)):
-            out[p, i] = raster[cells[i]] * peak - planes[p, i]
+            result[i] = sums[cells[i]] + (raster[cells[i]] - plane[i])
+
+
+@inline
+def _tent(raster: Array, width: int, half: int, lines: Array, out: Array) -> None:
+    """A tent is the double running sum of three spikes: +1, -2 and +1, a half-width apart.
+
+    It runs down the columns and then along each finished row. A cell's own value is left out.
+    """
+    height, peak = len(raster) // width, 1 / half**2
+    lines[:] = 0.0
+    slope, line = lines[0], lines[1]
+    middle, level = line[half:], line[2 * half :]
+    for y in range(height + half - 1):
+        for spike in range(3):
+            row, weight = y - spike * half, -2.0 if spike == 1 else 1.0
+            if 0 <= row < height:
+                values = raster[row * width :]
+                for x in range(width):
+                    slope[x] += weight * values[x]
+        for x in range(width):
+            level[x] += slope[x]
+        if y < half - 1:
+            continue
+        across, rise, total = lines[2], 0.0, 0.0
+        for x in range(width + half - 1):
+            rise += level[x] - 2 * middle[x] + line[x]
+            total += rise
+            across[x] = total
+        start = (y - half + 1) * width
+        across, own, finished = across[half - 1 :], raster[start:], out[start:]
+        for x in range(width):
+            finished[x] = across[x] * peak - own[x]

@@ -78,7 +78,7 @@ def _fields_for(forecast: xr.DataArray, calibration: xr.Dataset) -> xr.Dataset:
     space = set(space_dims(calibration))
     names = [name for name, array in calibration.items() if space & set(array.dims)]
     names = [n for n in names if str(n).startswith(("local_", "predictor_")) or n in SITE_CELLS]
-    fields = calibration[names].drop_vars(["step", "local_bias"])
+    fields = calibration[names].drop_vars(["step", "local_bias"], errors="ignore")
     fields = align_to(fields, forecast, "The calibration", subset=True, fix=_OTHER_GRID)
     if space_dims(fields) != space_dims(forecast):
         raise GridMismatchError(f"The calibration is not on the forecast's cells. {_OTHER_GRID}")

@@ -8,7 +8,7 @@ import numpy as np
 from xuncert.calibration.centre import centre_of
 from xuncert.calibration.history import History
 from xuncert.calibration.regression.clock import Clock, clock_of, slope_weights
-from xuncert.calibration.regression.patch import BLOCKS, Patch
+from xuncert.calibration.regression.patch import BLOCKS, SPATIAL_FOLDS, Patch
 from xuncert.calibration.regression.sums import Norms, norms_of, sums_of
 from xuncert.calibration.regression.terms import (
     BIAS,
@@ -19,11 +19,10 @@ from xuncert.calibration.regression.terms import (
     case_terms,
     nearby_terms,
 )
-from xuncert.cube.folds import contiguous_folds, spatial_folds
-from xuncert.errors import TooFewCasesError
+from xuncert.cube.folds import contiguous_folds
 from xuncert.stats.jit import Array
 
-_FOLDS, _SPATIAL_FOLDS = 8, 5
+_FOLDS = 8
 _CASES = 24_000
 """The sample for one step. It grows with the square root of the number of steps."""
 
@@ -64,6 +63,10 @@ class Design(NamedTuple):
     shape: tuple[int, int, int]
     inits: int
 
+    def without_terms(self) -> "Design":
+        """What is still needed once the models are learnt, which is far smaller."""
+        return self._replace(cases=self.cases._replace(shift_terms={}, size_terms={}))
+
 
 class _Fold(NamedTuple):
     """The inits and places that are held out, and the `(init, step)` and places left to use."""
@@ -95,20 +98,13 @@ def _joined(parts: list[Cases]) -> Cases:
 
 def _folds(history: History, patch: Patch, known: Array) -> Iterator[_Fold]:
     places = patch.places
-    if history.observed_inits > 1:
+    if places.fold is None:
         everywhere = np.ones(len(places.flat), bool)
         for fold in contiguous_folds(history.known, _FOLDS):
             yield _Fold(fold.held_out, everywhere, fold.usable.values)
         return
-    try:
-        labels = spatial_folds(places.located, _SPATIAL_FOLDS).values.ravel()[places.flat]
-    except TooFewCasesError:
-        raise TooFewCasesError(
-            f"With one init, regression needs observations in {_SPATIAL_FOLDS} places or more, to "
-            'hold out in turn. Use method="damped".'
-        ) from None
-    for k in range(_SPATIAL_FOLDS):
-        yield _Fold(np.flatnonzero(known.any(1)), labels == k, known, labels != k)
+    for k in range(SPATIAL_FOLDS):
+        yield _Fold(np.flatnonzero(known.any(1)), places.fold == k, known, places.fold != k)
 
 
 class _Builder:
@@ -125,6 +121,7 @@ class _Builder:
         self.norms = norms_of(patch.observed, self.spread, self.covariates)
         self.clock = clock_of(history.source, known)
         self.readings = self.clock.read(history.source)
+        self.has_blocks = np.count_nonzero(np.bincount(patch.places.block)) > 3
         self.rng = np.random.default_rng(0)
         per_step = _CASES / np.sqrt(known.shape[1])
         self.share = per_step / np.maximum(np.isfinite(patch.observed).sum((0, 2)), 1)
@@ -149,8 +146,7 @@ class _Builder:
             if term != DISTANCE:
                 shift[term] = values
         arrays = self.patch.forecast, self.patch.observed, self.covariates["median"], self.spread
-        block = self.patch.places.block
-        block = block[place] if len(np.unique(block)) > 3 else within[0] % BLOCKS
+        block = self.patch.places.block[place] if self.has_blocks else within[0] % BLOCKS
         forecast, observed, median, spread = (each[at] for each in arrays)
         numbers = np.full(len(init), number)
         return Cases(forecast, observed, median, spread, step, numbers, block, shift, size)

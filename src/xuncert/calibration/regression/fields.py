@@ -30,6 +30,7 @@ class _Recipe(NamedTuple):
     Attributes:
         shift, size: By a term's name, its coefficient in each model.
         hand_means: The mean of each hand in the history.
+        with_bias: Whether to map the bias itself, which is for users to look at.
     """
 
     norms: Norms
@@ -38,10 +39,12 @@ class _Recipe(NamedTuple):
     shift: dict[str, Array]
     size: dict[str, Array]
     hand_means: Array
+    with_bias: bool
 
     @property
     def outputs(self) -> list[str]:
-        return ["bias", BIAS, SIZE, *self.hands, *(f"mean_{name}" for name in self.norms.names)]
+        means = [f"mean_{name}" for name in self.norms.names]
+        return ["bias"] * self.with_bias + [BIAS, SIZE, *self.hands, *means]
 
     def at(self, steps: slice) -> "_Recipe":
         overall, shift, size = (
@@ -49,7 +52,8 @@ class _Recipe(NamedTuple):
             for table in (self.overall, self.shift, self.size)
         )
         means = self.hand_means[:, steps]
-        return _Recipe(self.norms.at(steps), self.hands, overall, shift, size, means)
+        norms = self.norms.at(steps)
+        return _Recipe(norms, self.hands, overall, shift, size, means, self.with_bias)
 
 
 def local_fields(
@@ -70,6 +74,7 @@ def local_fields(
         by_name([model.shift for model in models]),
         by_name([model.size for model in models]),
         means[hands, 0],
+        not history.is_fold,
     )
     inputs = _inputs(history, names[1:])
     pools = []
@@ -170,8 +175,9 @@ def _fields(recipe: _Recipe, sums: Array, near: Neighbourhoods) -> Array:
         fields[field] += addend
         if field in recipe.hands and term.name != field:
             fields[BIAS] -= addend * recipe.hand_means[recipe.hands.index(field), :, None]
-    fields["bias"][:] = local.mean_bias(near)
-    for name in ("bias", BIAS, SIZE, *recipe.hands):
+    if recipe.with_bias:
+        fields["bias"][:] = local.mean_bias(near)
+    for name in recipe.outputs[: -len(norms.names)]:
         fields[name] *= (1 if name == SIZE else -1) * norms.unit[:, None]
     scale = np.where(np.isfinite(norms.scale), norms.scale, 0)[..., None]
     out[-len(scale) :] = np.where(own, norms.centre[..., None] + scale * local.levels, np.nan)

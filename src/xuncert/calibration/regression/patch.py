@@ -4,17 +4,19 @@ This bounds the fit's time and memory. The windows are spread evenly over the ob
 in the order of the map, so neither chunks nor the direction of an axis can change them.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import Plan, computed, is_lazy, together
+from xuncert.blocks import Plan, computed
 from xuncert.calibration.history import History
-from xuncert.calibration.predictors import predictors_of
 from xuncert.calibration.regression.places import Raster, raster_of
 from xuncert.calibration.regression.terms import HALO
 from xuncert.cube.dims import space_dims
+from xuncert.cube.folds import spatial_folds
+from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import Array
 from xuncert.stats.rows import tidy
 from xuncert.stats.smoothing import Neighbourhoods
@@ -26,6 +28,8 @@ _EMPTY_CELLS = 8
 """The windows' area may be this many times the number of places wanted."""
 _SIDE_OF_BLOCKS = 3
 BLOCKS = _SIDE_OF_BLOCKS**2
+SPATIAL_FOLDS = 5
+_NO_CASES = "No case has both a forecast and an observation to fit on."
 
 
 class Choice(NamedTuple):
@@ -35,15 +39,15 @@ class Choice(NamedTuple):
         flat: Their flat positions on the map's dims.
         near: Their neighbourhoods within the patch.
         block: A part of the map for each, 0..BLOCKS - 1.
-        raster: Of the whole map, if the patch has neighbourhoods.
-        located: The places of the whole map that have observations.
+        fold: With one init, the part of the map that each is held out with.
+        is_everywhere: Whether all places of the whole map have observations.
     """
 
     flat: Array
     near: Neighbourhoods
     block: Array
-    raster: Raster | None
-    located: xr.DataArray
+    fold: Array | None
+    is_everywhere: bool
 
 
 class Patch(NamedTuple):
@@ -58,23 +62,32 @@ class Patch(NamedTuple):
     predictors: dict[str, Array]
 
 
-def patch_of(history: History) -> Plan[Patch]:
-    """One pass over the chunks that hold the patch, after one over any observations with gaps."""
-    ds, space = history.source, space_dims(history.source["forecast"])
-    located = yield from _located(history)
+def choice_of(history: History) -> Plan[tuple[Choice, Raster | None]]:
+    """The places, and the whole map's raster if they have neighbourhoods on it.
+
+    It takes a pass over the observations if those have gaps.
+    """
+    ds = history.source
+    located = (yield from _located(history)).transpose(*space_dims(ds["forecast"]))
+    if not located.values.any():
+        raise TooFewCasesError(_NO_CASES)
     per_place = history.known.size * (ds.sizes["quantile"] + 1)
     wanted = int(np.clip(MOST_VALUES // per_place, _LEAST_PLACES, _MOST_PLACES))
-    places = _choose(located.transpose(*space), raster_of(ds), wanted)
-    extra = predictors_of(ds)
-    arrays = ds["forecast"], ds["observed"], *extra.values()
-    forecast, observed, *fields = yield from together(
-        *(_gathered(array, ds, places.flat) for array in arrays)
-    )
-    forecast = tidy(np.ascontiguousarray(forecast))
+    flat, near, block, raster = _choose(located.values, raster_of(ds), wanted)
+    fold = _spatial_folds(located)[flat] if history.observed_inits == 1 else None
+    return Choice(flat, near, block, fold, bool(located.values.all())), raster
+
+
+def patch_of(history: History, places: Choice, predictors: Sequence[str], *arrays: Array) -> Patch:
+    """From the forecast, the observations and the predictors, each as `gathered` gives it."""
+    forecast = tidy(arrays[0])
+    observed, *fields = (np.broadcast_to(each[..., 0], forecast.shape[:3]) for each in arrays[1:])
     usable = np.isfinite(observed) & np.isfinite(forecast[..., 0])
     usable &= history.known.values.reshape(*observed.shape[:2], 1)
-    predictors = dict(zip(extra, fields, strict=True))
-    return Patch(places, forecast, np.where(usable, observed, np.nan), predictors)
+    if not usable.any():
+        raise TooFewCasesError(_NO_CASES)
+    named = dict(zip(predictors, fields, strict=True))
+    return Patch(places, forecast, np.where(usable, observed, np.nan), named)
 
 
 def _located(history: History) -> Plan[xr.DataArray]:
@@ -87,26 +100,24 @@ def _located(history: History) -> Plan[xr.DataArray]:
     return (yield from computed((abs(observed) < np.inf).any(others)))
 
 
-def _gathered(array: xr.DataArray, ds: xr.Dataset, index: Array) -> Plan[Array]:
-    """As `(init, step, place[, quantile])`. Fits that ask for the same places share one copy."""
-    space = space_dims(ds["forecast"])
-    positions = np.unravel_index(index, [ds.sizes[dim] for dim in space])
-    points = {dim: xr.Variable("place", at) for dim, at in zip(space, positions, strict=True)}
-    sizes = {"init": ds.sizes.get("init", 1), "step": ds.sizes["step"], "place": len(index)}
-    sizes |= {"quantile": ds.sizes["quantile"]} if "quantile" in array.dims else {}
-    picked = array.variable.isel(points, missing_dims="ignore")
-    data: Any = picked.data
-    if is_lazy(array):
-        data = yield from computed(data.rechunk(-1).to_delayed(optimize_graph=False).item())
-    return np.asarray(xr.Variable(picked.dims, data).set_dims(sizes).values)
+def _spatial_folds(located: xr.DataArray) -> Array:
+    try:
+        return spatial_folds(located, SPATIAL_FOLDS).values.ravel()
+    except TooFewCasesError:
+        raise TooFewCasesError(
+            f"With one init, regression needs observations in {SPATIAL_FOLDS} places or more, to "
+            'hold out in turn. Use method="damped".'
+        ) from None
 
 
-def _choose(located: xr.DataArray, raster: Raster | None, wanted: int) -> Choice:
-    index = np.flatnonzero(located.values)
+def _choose(
+    located: Array, raster: Raster | None, wanted: int
+) -> tuple[Array, Neighbourhoods, Array, Raster | None]:
+    index = np.flatnonzero(located)
     if raster is None:
         index = _thinned(index, wanted)
         block = np.arange(len(index)) * BLOCKS // len(index)
-        return Choice(index, Neighbourhoods(), block, None, located)
+        return index, Neighbourhoods(), block, None
     at = np.unravel_index(index, located.shape)
     rows, columns = raster.rows[at[0]].astype(np.int32), raster.columns[at[-1]].astype(np.int32)
     rows, columns = rows - rows.min(), columns - columns.min()
@@ -120,11 +131,11 @@ def _choose(located: xr.DataArray, raster: Raster | None, wanted: int) -> Choice
             kept, near = _thinned(np.lexsort((columns, rows)), wanted), Neighbourhoods()
             raster = None
     block = _thirds(rows[kept]) * _SIDE_OF_BLOCKS + _thirds(columns[kept])
-    return Choice(index[kept], near, block, raster, located)
+    return index[kept], near, block, raster
 
 
 def _in_windows(rows: Array, columns: Array, wanted: int) -> tuple[Array, Neighbourhoods]:
-    """Squares of the raster, drawn in proportion to their places and laid out one below another."""
+    """Squares of the raster, drawn in proportion to their places and laid out side by side."""
     side = int(np.clip(np.sqrt(wanted / _WINDOWS), 4, _WIDEST))
     squares = (rows // side).astype(np.int64) * (int(columns.max()) // side + 1) + columns // side
     counts = np.bincount(squares)
@@ -132,10 +143,10 @@ def _in_windows(rows: Array, columns: Array, wanted: int) -> tuple[Array, Neighb
     number = int(np.clip(wanted / typical, _WINDOWS, _EMPTY_CELLS * wanted / side**2))
     marks = (np.arange(number) + np.random.default_rng(0).random(number)) * len(rows) / number
     drawn = np.unique(np.searchsorted(counts.cumsum(), marks, "right"))
-    kept = np.flatnonzero(np.isin(squares, drawn))
+    kept = np.flatnonzero(np.isin(np.arange(len(counts)), drawn)[squares])
     kept = _thinned(kept[np.lexsort((columns[kept], rows[kept], squares[kept]))], 2 * wanted)
-    top = np.searchsorted(drawn, squares[kept]) * (side + HALO)
-    return kept, Neighbourhoods(top + rows[kept] % side, columns[kept] % side)
+    left = np.searchsorted(drawn, squares[kept]) * (side + HALO)
+    return kept, Neighbourhoods(rows[kept] % side, left + columns[kept] % side)
 
 
 def _thinned(items: Array, most: int) -> Array:

@@ -14,10 +14,12 @@ from scipy.special import ndtri
 
 from xuncert.calibration.regression.design import Design
 from xuncert.stats import ridge
-from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.jit import Array, inline, lean_kernel
 
 _MOST_KNOTS = 11
 _DEGREES, _TERMS = 4, 3
+_FACTORS = _TERMS + 1
+_SUMS = _FACTORS * (_FACTORS + 1)
 _EFFECTS = np.array([0.025, 0.05, 0.025, 0.0125])
 """The size of a weak effect on location, width, skew and tails."""
 _WIDEST_START = 2.5
@@ -121,20 +123,31 @@ def _minimise(
     irregular = inputs.forecast - own_spread[:, None] * ndtri(levels)
     coefficients = np.zeros((1, design.shape[0], len(effect)))
     for rounding, caution in _SCHEDULE:
-        gram = np.zeros((math.prod(design.shape), len(effect), len(effect)))
-        score = np.zeros(gram.shape[:2])
+        sums = np.zeros((math.prod(design.shape), len(levels), _SUMS))
         _quadratic(
             *inputs, irregular, cases.step, clusters, levels, np.ascontiguousarray(basis),
-            coefficients[-1], rounding * size, caution, gram, score,
+            coefficients[-1], rounding * size, caution, sums,
         )  # fmt: skip
-        equations = ridge.Equations(
-            *(a.reshape(*design.shape, *a.shape[1:]) for a in (gram, score))
-        )
+        equations = _equations(sums.reshape(*design.shape, *sums.shape[1:]), basis)
         coefficients = ridge.cross_fit(equations, prior)
     return coefficients, ridge.stakes(equations, coefficients)
 
 
-@kernel
+def _equations(sums: Array, basis: Array) -> ridge.Equations:
+    """Coefficient k multiplies the case's term `k % 3` and the level's shape `k // 3`.
+
+    The last multiplies the case's own irregularity. `sums` are those of `_quadratic`.
+    """
+    by_level = np.zeros((len(basis), _FACTORS, _DEGREES * _TERMS + 1))
+    by_level[:, :-1, :-1] = np.kron(basis[:, None], np.eye(_TERMS))
+    by_level[:, -1, -1] = 1
+    rows = sums.reshape(*sums.shape[:-1], _FACTORS + 1, _FACTORS)
+    flat = by_level.reshape(-1, by_level.shape[-1])
+    gram = flat.T @ (rows[..., :-1, :] @ by_level).reshape(*sums.shape[:-2], *flat.shape)
+    return ridge.Equations(gram, rows[..., -1, :].reshape(*sums.shape[:-2], -1) @ flat)
+
+
+@lean_kernel
 def _quadratic(
     forecast: Array,
     observed: Array,
@@ -148,40 +161,28 @@ def _quadratic(
     coefficients: Array,
     rounding: Array,
     caution: float,
-    gram: Array,
-    score: Array,
+    sums: Array,
 ) -> None:
     """Add the normal equations of the rounded pinball loss about the present coefficients.
 
-    Coefficient k multiplies the case's term `k % 3` and the level's shape `k // 3`. The last
-    shape is the case's own irregularity.
+    They are kept per cluster and level, on four factors: the three terms and the irregularity.
     """
-    shapes, size = _DEGREES + 1, _DEGREES * _TERMS + 1  # constants, so that the loops unroll
-    at_level, amount, slope = np.empty(shapes), np.empty(shapes), np.empty(shapes)
-    curvature, factors = np.empty((shapes, shapes)), np.empty(size)
     for i in range(len(observed)):
-        per_corner, y, cluster = 1 / rounding[i], observed[i], clusters[i]
-        amount[:], slope[:], curvature[:] = 0.0, 0.0, 0.0
-        for k in range(size):
-            factors[k] = terms[i, k % _TERMS]
-            amount[k // _TERMS] += factors[k] * coefficients[steps[i], k]
+        per_corner, y, own = 1 / rounding[i], observed[i], coefficients[steps[i]]
+        lower, upper = bounds[i, 0], bounds[i, 1]
+        a, b, c = terms[i, 0], terms[i, 1], terms[i, 2]
         for j in range(len(levels)):
-            change = 0.0
-            for d in range(shapes):
-                at_level[d] = basis[j, d] if d < shapes - 1 else irregular[i, j]
-                change += amount[d] * at_level[d]
+            change = own[_DEGREES * _TERMS] * irregular[i, j]
+            for d in range(_DEGREES):
+                k = d * _TERMS
+                change += basis[j, d] * (own[k] * a + own[k + 1] * b + own[k + 2] * c)
             value = forecast[i, j] + change
-            pull, weight = _rounded(
-                y, value, levels[j], bounds[i, 0], bounds[i, 1], per_corner, caution
-            )
-            for d in range(shapes):
-                slope[d] += (pull + weight * change) * at_level[d]
-                for e in range(shapes):
-                    curvature[d, e] += weight * at_level[d] * at_level[e]
-        for k in range(size):
-            score[cluster, k] += slope[k // _TERMS] * factors[k]
-            for m in range(size):
-                gram[cluster, k, m] += curvature[k // _TERMS, m // _TERMS] * factors[k] * factors[m]
+            pull, weight = _rounded(y, value, levels[j], lower, upper, per_corner, caution)
+            factors, row = (a, b, c, irregular[i, j]), sums[clusters[i], j]
+            for m in range(_FACTORS):
+                for k in range(_FACTORS):
+                    row[k * _FACTORS + m] += weight * factors[k] * factors[m]
+                row[_FACTORS**2 + m] += (pull + weight * change) * factors[m]
 
 
 @inline

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xuncert.stats.jit import Array, kernel
+from xuncert.stats.jit import Array, inline, kernel
+from xuncert.stats.rows import clamp
 
 COUNT, ERROR, SQUARES, COVARIATES = range(4)
 """The first sums. One per covariate follows, then for each hand: weights, errors, medians."""
 WILDEST = 100.0
 """An error counts as at most this many typical ones, so that one bad value spoils little."""
+_RUN = 1000
 
 
 class Norms(NamedTuple):
@@ -100,42 +102,63 @@ def _sum_over_inits(
     out: Array,
 ) -> None:
     inits, steps, places = observed.shape
-    run = 1024
-    totals, case = np.empty((len(out), run)), np.empty((3, run))
+    totals = np.empty((len(out), _RUN))
     for s in range(steps):
-        for start in range(0, places, run):
-            count = min(run, places - start)
+        for start in range(0, places, _RUN):
+            run = slice(start, min(start + _RUN, places))
             totals[:] = 0.0
             for i in range(inits):
                 if not usable[i, s]:
                     continue
-                y, median = observed[i, s, start:], covariates[0, i, s, start:]
-                per_unit, middle = 1 / scale[0, s], centre[0, s]
-                for p in range(count):
-                    error = (y[p] - median[p]) * per_unit
-                    known = abs(error) < np.inf
-                    case[0, p] = 1.0 if known else 0.0
-                    case[1, p] = min(max(error, -WILDEST), WILDEST) if known else 0.0
-                    case[2, p] = (median[p] - middle) * per_unit if known else 0.0
-                for p in range(count):
-                    totals[COUNT, p] += case[0, p]
-                    totals[ERROR, p] += case[1, p]
-                    totals[SQUARES, p] += case[1, p] ** 2
-                for c in range(len(covariates)):
-                    values, per_unit, middle = (
-                        covariates[c, i, s, start:],
-                        1 / scale[c, s],
-                        centre[c, s],
-                    )
-                    for p in range(count):
-                        value = (values[p] - middle) * per_unit
-                        totals[COVARIATES + c, p] += (
-                            value * case[0, p] if abs(value) < np.inf else 0.0
-                        )
-                for k in range(3 * len(weights)):
-                    total, weight = totals[COVARIATES + len(covariates) + k], weights[k // 3, i, s]
-                    for p in range(count):
-                        total[p] += weight * case[k % 3, p]
+                y, median = observed[i, s, run], covariates[0, i, s, run]
+                unit = centre[0, s], 1 / scale[0, s]
+                _add_moments(y, median, *unit, totals)
+                for c in range(1, len(covariates)):
+                    own = centre[c, s], 1 / scale[c, s]
+                    _add_values(y, median, covariates[c, i, s, run], *own, totals[COVARIATES + c])
+                for hand in range(len(weights)):
+                    rows = totals[COVARIATES + len(covariates) + 3 * hand :]
+                    _add_weighted(y, median, *unit, weights[hand, i, s], rows)
             for k in range(len(out)):
-                for p in range(count):
-                    out[k, s, start + p] = totals[k, p]
+                result, total = out[k, s, run], totals[k]
+                for p in range(len(result)):
+                    result[p] = total[p]
+
+
+@inline
+def _case(y: float, median: float, middle: float, per_unit: float) -> tuple[float, float, float]:
+    """One, the error and the median, free of units; zeros if the error is unknown."""
+    error = (y - median) * per_unit
+    known = abs(error) < np.inf
+    error, level = clamp(error, -WILDEST, WILDEST), (median - middle) * per_unit
+    return (1.0 if known else 0.0), (error if known else 0.0), (level if known else 0.0)
+
+
+@inline
+def _add_moments(y: Array, median: Array, middle: float, per_unit: float, totals: Array) -> None:
+    for p in range(len(y)):
+        one, error, level = _case(y[p], median[p], middle, per_unit)
+        totals[COUNT, p] += one
+        totals[ERROR, p] += error
+        totals[SQUARES, p] += error * error
+        totals[COVARIATES, p] += level
+
+
+@inline
+def _add_values(
+    y: Array, median: Array, values: Array, middle: float, per_unit: float, total: Array
+) -> None:
+    for p in range(len(y)):
+        value = (values[p] - middle) * per_unit
+        total[p] += value if abs(value + (y[p] - median[p])) < np.inf else 0.0
+
+
+@inline
+def _add_weighted(
+    y: Array, median: Array, middle: float, per_unit: float, weight: float, totals: Array
+) -> None:
+    for p in range(len(y)):
+        one, error, level = _case(y[p], median[p], middle, per_unit)
+        totals[0, p] += weight * one
+        totals[1, p] += weight * error
+        totals[2, p] += weight * level

@@ -135,9 +135,12 @@ class Local:
         return np.asarray(self._sums[first + offset] - mean * self._sums[first])
 
     def _pooled(self, values: Array) -> Statistic:
-        starts = np.array([pool.start for pool in step_pools(len(values))])
-        total, count = (np.add.reduceat(each, starts) for each in (values * self.count, self.count))
-        rows = np.searchsorted(starts, np.arange(len(values)), "right") - 1
+        pools = step_pools(len(values))
+        total, count = (
+            np.array([each[pool].sum(0) for pool in pools])
+            for each in (values * self.count, self.count)
+        )
+        rows = np.repeat(np.arange(len(pools)), [pool.stop - pool.start for pool in pools])
         return Statistic(total / np.maximum(count, 1), count, rows)
 
 
@@ -187,6 +190,7 @@ def _denoised(values: Array, count: Array, chance: Array, near: Neighbourhoods) 
     (noise,), (gap,) = (
         near.means(v, known, RADII[1:2], 0) for v in (chance, (values - around) ** 2)
     )
+    noise = noise.clip(0)  # rounding can leave it just below
     return np.asarray(values - (values - around) * noise / np.maximum(gap, noise + 1e-30))
 
 

@@ -32,7 +32,14 @@ class Reader:
     def __getitem__(self, key: Any) -> Array:
         with reading(self.path, self.form):
             values = self.variable[key].values
+        if "quantile" in self.variable.dims and values.ndim == self.ndim:
+            values = _innermost(values, self.variable.dims.index("quantile"))
         return without_nodata(values) if values.dtype.kind == "f" else values
+
+
+def _innermost(values: Array, axis: int) -> Array:
+    """The same array with `axis` last in memory, or each kernel would make such a copy itself."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(values, axis, -1)), -1, axis)
 
 
 def chunked(part: Part, main: Hashable, siblings: int, chunks: Mapping[str, int]) -> xr.Dataset:

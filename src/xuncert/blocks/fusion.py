@@ -1,0 +1,124 @@
+"""Turn each group of tasks into one task, so that only what leaves a group is kept and sent."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from dask._task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.core import toposort
+from dask.utils import key_split
+
+from xuncert.blocks.grouping import Needs, array_of, groups_of
+
+_SMALL_BYTES = 2**16
+"""A constant of up to this size is copied into each group that uses it."""
+_RESULTS = -1
+
+
+class Sizes(NamedTuple):
+    """By an array's name, its bytes and those of its largest chunk."""
+
+    whole: Mapping[Hashable, float]
+    chunk: Mapping[Hashable, float]
+
+
+class Fused(NamedTuple):
+    """A graph whose every task gives a dict: some values of the original graph, by their keys.
+
+    Attributes:
+        sizes: The bytes in each, as far as they are known.
+        results: The tasks that hold the values asked for.
+    """
+
+    tasks: dict[Any, GraphNode]
+    sizes: dict[Any, float]
+    results: list[Any]
+
+
+def fused(tasks: Mapping[Any, GraphNode], wanted: Sequence[Any], sizes: Sizes) -> Fused:
+    """The part of `tasks` that `wanted` needs."""
+    constants = {
+        key
+        for key, task in tasks.items()
+        if isinstance(task, DataNode) and sizes.chunk.get(array_of(key), 2**30) <= _SMALL_BYTES
+    }.difference(wanted)
+    needs = _needs(tasks, wanted, constants)
+    groups, held = groups_of(needs, sizes.whole), _held(needs, sizes.chunk)
+    parcels = _parcels(tasks, groups, wanted)
+    token = uuid.uuid4().hex
+    result = Fused({}, {}, [])
+    inputs: dict[int, list[Any]] = defaultdict(list, {_RESULTS: result.results})
+
+    def name(label: str, number: int, keys: set[Any]) -> Any:
+        key = f"{label}-{token}", number
+        result.sizes[key] = sum(held[each] for each in keys)
+        return key
+
+    names, outputs = [], []
+    for number, group in enumerate(groups):
+        outputs.append(set().union(*parcels[number].values()))
+        label = key_split(max(group, key=lambda key: sizes.whole.get(array_of(key), 0)))
+        names.append(source := name(label, number, outputs[-1]))
+        for user, keys in parcels[number].items():
+            key = source
+            if keys != outputs[-1]:  # or this user would keep, and be sent, the others' values too
+                key = name("part", len(result.sizes), keys)
+                result.tasks[key] = Task(key, partial(_run, [], keys), TaskRef(source))
+            inputs[user].append(key)
+    for number, (key, group) in enumerate(zip(names, groups, strict=True)):
+        copied = {each for member in group for each in tasks[member].dependencies} & constants
+        steps = [(member, tasks[member]) for member in (*copied, *group)]
+        run = partial(_run, steps, outputs[number])
+        result.tasks[key] = Task(key, run, *map(TaskRef, inputs[number]))
+    return result
+
+
+def _needs(
+    tasks: Mapping[Any, GraphNode], wanted: Sequence[Any], constants: set[Any]
+) -> dict[Any, frozenset[Any]]:
+    needs: dict[Any, frozenset[Any]] = {}
+    pending = list(wanted)
+    while pending:
+        if (key := pending.pop()) not in needs:
+            needs[key] = frozenset(tasks[key].dependencies - constants)
+            pending += needs[key]
+    return {key: needs[key] for key in toposort(needs, dependencies=needs)}
+
+
+def _held(needs: Needs, chunks: Mapping[Hashable, float]) -> dict[Any, float]:
+    """The bytes of each value. One that is no array's chunk is most often a view of its input."""
+    held: dict[Any, float] = {}
+    for key, inputs in needs.items():
+        held[key] = chunks.get(array_of(key)) or max((held[each] for each in inputs), default=0)
+    return held
+
+
+def _parcels(
+    tasks: Mapping[Any, GraphNode], groups: list[list[Any]], wanted: Sequence[Any]
+) -> list[dict[int, set[Any]]]:
+    """For each group, the keys that each other group needs of it."""
+    group_of = {key: number for number, group in enumerate(groups) for key in group}
+    parcels: list[dict[int, set[Any]]] = [defaultdict(set) for _ in groups]
+    for key, user in group_of.items():
+        for need in tasks[key].dependencies:
+            if group_of.get(need, user) != user:
+                parcels[group_of[need]][user].add(need)
+    for key in wanted:
+        parcels[group_of[key]][_RESULTS].add(key)
+    return parcels
+
+
+def _run(
+    steps: list[tuple[Any, GraphNode]], outputs: set[Any], *inputs: dict[Any, Any]
+) -> dict[Any, Any]:
+    """Each value is dropped after its last use."""
+    values = {key: value for parcel in inputs for key, value in parcel.items()}
+    last_use = {need: key for key, task in steps for need in task.dependencies}
+    for key, task in steps:
+        values[key] = task(values)
+        for need in task.dependencies:
+            if last_use[need] == key and need not in outputs:
+                del values[need]
+    return {key: values[key] for key in outputs}
