@@ -12,8 +12,6 @@ from collections.abc import Hashable, Mapping, Set
 from typing import Any, NamedTuple
 
 from dask.core import reverse_dict
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from xuncert.blocks.ordering import depths
 
@@ -84,6 +82,9 @@ def _between(needs: Needs, homes: Mapping[Any, _Home]) -> dict[_Home, set[_Home]
 
 def _on_cycles(needs: Mapping[_Home, Set[_Home]]) -> set[_Home]:
     """As in `x - x.mean()`, where a chunk's home would wait for itself."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     number = {home: k for k, home in enumerate(needs)}
     edges = [(number[home], number[other]) for home in needs for other in (home, *needs[home])]
     links = coo_array(([1] * len(edges), tuple(zip(*edges, strict=True))))
@@ -94,19 +95,19 @@ def _on_cycles(needs: Mapping[_Home, Set[_Home]]) -> set[_Home]:
 
 def _absorbed(members: dict[_Home, list[Any]], needs: dict[_Home, set[_Home]]) -> list[list[Any]]:
     """Each home takes in those whose first user it is, unless it would then need too much."""
-    depth = depths(needs)
+    depth, users = depths(needs), reverse_dict(needs)
     turn = {home: (depth[home], -home.size) for home in needs}
-    feeders = defaultdict(list)
-    for home, users in reverse_dict(needs).items():
-        first = heapq.nsmallest(2, users, key=turn.__getitem__)
-        if len(first) == 1 or (first and turn[first[0]] < turn[first[1]]):
-            feeders[first[0]].append(home)
     reads = sum(not any(other.size for other in others) for others in needs.values())
     most = min(max(reads // _GROUPS_LEFT, _INPUTS[0]), _INPUTS[-1])
+    feeders: dict[_Home, list[_Home]] = defaultdict(list)
     inputs: dict[_Home, int] = {}
-    for home in depth:
+    for home in sorted(needs, key=turn.__getitem__):
         given = sum(other.size > 0 for other in needs[home])
         inputs[home] = max(given, 1) + sum(inputs[other] - 1 for other in feeders[home])
-        if inputs[home] <= most:
-            members[home][:0] = [key for other in feeders[home] for key in members.pop(other)]
+        for other in feeders[home] if inputs[home] <= most else ():
+            members[home][:0] = members.pop(other)
+            users[home] |= users[other] - {home}
+        first = heapq.nsmallest(2, users[home], key=turn.__getitem__)
+        if len(first) == 1 or (first and turn[first[0]] < turn[first[1]]):
+            feeders[first[0]].append(home)
     return list(members.values())

@@ -11,12 +11,14 @@ import xarray as xr
 from xuncert.cube.intake.nodata import without_nodata
 from xuncert.io.read.faults import reading
 from xuncert.io.read.formats import Part
-from xuncert.stats.jit import Array
+from xuncert.stats.jit import Array, lean_kernel
+from xuncert.stats.transpose import to_rows
 
-CHUNK_BYTES = 32 << 20
+import os
+CHUNK_BYTES = int(os.environ.get("CB",32)) << 20
 _MOST_BYTES = 4 * CHUNK_BYTES
 """Beyond this a chunk is cut, even though a chunk on disk is then read more than once."""
-_INITS = 5
+_INITS = float(os.environ.get("NI",5))
 """Room is left for this many inits: what is kept per cell, across inits, then takes less memory."""
 _GROWN = ("x", "y", "site", "init")
 _STEPPED = ("step", "valid_time")
@@ -32,14 +34,28 @@ class Reader:
     def __getitem__(self, key: Any) -> Array:
         with reading(self.path, self.form):
             values = self.variable[key].values
-        if "quantile" in self.variable.dims and values.ndim == self.ndim:
-            values = _innermost(values, self.variable.dims.index("quantile"))
-        return without_nodata(values) if values.dtype.kind == "f" else values
+        if values.dtype.kind != "f":
+            return values
+        values, dims = without_nodata(values), self.variable.dims
+        if "quantile" in dims[:-1] and values.ndim == self.ndim and values.dtype.char in "fd":
+            return _innermost(values, dims.index("quantile"))
+        return values
 
 
 def _innermost(values: Array, axis: int) -> Array:
     """The same array with `axis` last in memory, or each kernel would make such a copy itself."""
-    return np.moveaxis(np.ascontiguousarray(np.moveaxis(values, axis, -1)), -1, axis)
+    shape = values.shape
+    columns = np.require(values, values.dtype.char, ["C", "W"])
+    columns = columns.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+    rows = np.empty(columns.swapaxes(1, 2).shape, columns.dtype)
+    _transpose(columns, rows)
+    return np.moveaxis(rows.reshape(*shape[:axis], *shape[axis + 1 :], shape[axis]), -1, axis)
+
+
+@lean_kernel
+def _transpose(columns: Array, rows: Array) -> None:
+    for k in range(len(rows)):
+        to_rows(rows[k], columns[k])
 
 
 def chunked(part: Part, main: Hashable, siblings: int, chunks: Mapping[str, int]) -> xr.Dataset:
