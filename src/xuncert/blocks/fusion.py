@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from dask._task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.core import toposort
 from dask.utils import key_split
@@ -121,4 +122,10 @@ def _run(
         for need in task.dependencies:
             if last_use[need] == key and need not in outputs:
                 del values[need]
-    return {key: values[key] for key in outputs}
+    return {key: _detached(values[key]) for key in outputs}
+
+
+def _detached(value: Any) -> Any:
+    """A view would keep all of its base in memory."""
+    is_view = isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray)
+    return value.copy("K") if is_view and value.base.nbytes > 2 * value.nbytes else value

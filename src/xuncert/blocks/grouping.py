@@ -94,7 +94,10 @@ def _on_cycles(needs: Mapping[_Home, Set[_Home]]) -> set[_Home]:
 
 
 def _absorbed(members: dict[_Home, list[Any]], needs: dict[_Home, set[_Home]]) -> list[list[Any]]:
-    """Each home takes in those whose first user it is, unless it would then need too much."""
+    """Each home takes in those that feed it alone, and smaller ones that feed it first.
+
+    It does not if it would then need too many inputs.
+    """
     depth, users = depths(needs), reverse_dict(needs)
     turn = {home: (depth[home], -home.size) for home in needs}
     reads = sum(not any(other.size for other in others) for others in needs.values())
@@ -108,6 +111,7 @@ def _absorbed(members: dict[_Home, list[Any]], needs: dict[_Home, set[_Home]]) -
             members[home][:0] = members.pop(other)
             users[home] |= users[other] - {home}
         first = heapq.nsmallest(2, users[home], key=turn.__getitem__)
-        if len(first) == 1 or (first and turn[first[0]] < turn[first[1]]):
+        is_companion = first[1:] and turn[first[0]] < turn[first[1]] and first[0].size > home.size
+        if len(first) == 1 or is_companion:
             feeders[first[0]].append(home)
     return list(members.values())

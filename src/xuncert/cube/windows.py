@@ -12,6 +12,8 @@ from xuncert.blocks import is_lazy, on_threads, thread_count
 from xuncert.cube.grid import map_axis
 from xuncert.stats.jit import Array
 
+Margin = tuple[int, int]
+
 
 def map_windows(
     function: Callable[[Array], Array],
@@ -34,7 +36,7 @@ def map_windows(
     if is_lazy(field):
         data = _overlapped(planes, ordered, halo, axes["x"].wraps, size, dtype)
     else:
-        data = planes(ordered.values, (halo, halo), axes["x"].wraps, thread_count())
+        data = planes(ordered.values, [(halo, halo)] * 2, axes["x"].wraps, thread_count())
     coords = ordered.isel({core: 0}, drop=True).coords
     result = xr.DataArray(data, coords, (*ordered.dims[:-1], "field"))
     return result.isel({name: np.argsort(order) for name, order in shuffled.items()})
@@ -43,18 +45,40 @@ def map_windows(
 def _overlapped(
     planes: Callable[..., Array], field: xr.DataArray, halo: int, wraps: bool, size: int, dtype: Any
 ) -> Any:
-    """Dask lends the margins along an axis in several chunks; along another, the task pads."""
+    """Dask lends the margins between chunks. At the grid's edge the task pads."""
     import dask.array as da
 
     whole = [dim for dim in ("y", "x") if field.sizes[dim] <= 2 * halo] + [field.dims[-1]]
     data = field.chunk(dict.fromkeys(whole, -1)).data
     y, x = data.ndim - 3, data.ndim - 2
     depth = {axis: halo * (data.numblocks[axis] > 1) for axis in (y, x)}
-    padded = da.overlap.overlap(data, depth, {y: np.nan, x: "periodic" if wraps else np.nan})
-    inner = [tuple(n - 2 * depth.get(axis, 0) for n in c) for axis, c in enumerate(padded.chunks)]
-    block = partial(planes, margins=(halo - depth[y], halo - depth[x]), wraps=wraps)
-    meta = np.empty((0,) * data.ndim, dtype)
-    return padded.map_blocks(block, chunks=(*inner[:-1], (size,)), meta=meta, token="windows")
+    is_ring = wraps and depth[x] > 0
+    padded = da.overlap.overlap(data, depth, {y: "none", x: "periodic" if is_ring else "none"})
+    margins = [_margins(padded.numblocks[axis], halo, is_ring and axis == x) for axis in (y, x)]
+    inner = (
+        tuple(n + sum(own) - 2 * halo for n, own in zip(sizes, along, strict=True))
+        for sizes, along in zip(padded.chunks[y:-1], margins, strict=True)
+    )
+    block = partial(_of_chunk, planes, margins, wraps and not is_ring)
+    chunks, meta = (*padded.chunks[:y], *inner, (size,)), np.empty((0,) * data.ndim, dtype)
+    return padded.map_blocks(block, chunks=chunks, meta=meta, token="windows")
+
+
+def _margins(chunks: int, halo: int, is_ring: bool) -> list[Margin]:
+    """What each chunk along an axis still lacks, before and after."""
+    lacking = 0 if is_ring else halo
+    return [(lacking * (k == 0), lacking * (k == chunks - 1)) for k in range(chunks)]
+
+
+def _of_chunk(
+    planes: Callable[..., Array],
+    margins: list[list[Margin]],
+    wraps: bool,
+    block: Array,
+    block_id: tuple[int, ...] = (),
+) -> Array:
+    own = [along[k] for along, k in zip(margins, block_id[-3:-1], strict=True)]
+    return planes(block, own, wraps)
 
 
 def _each_plane(
@@ -63,12 +87,12 @@ def _each_plane(
     size: int,
     dtype: DTypeLike,
     block: Array,
-    margins: tuple[int, int],
+    margins: list[Margin],
     wraps: bool,
     threads: int = 1,
 ) -> Array:
     extent = [
-        n + 2 * (margin - halo) for n, margin in zip(block.shape[-3:-1], margins, strict=True)
+        n + sum(margin) - 2 * halo for n, margin in zip(block.shape[-3:-1], margins, strict=True)
     ]
     out = np.empty((*block.shape[:-3], *extent, size), dtype)
 
@@ -76,8 +100,8 @@ def _each_plane(
         rows, columns = margins
         plane = block[index]
         if wraps:
-            plane, columns = np.pad(plane, [(0, 0), (columns, columns), (0, 0)], "wrap"), 0
-        plane = np.pad(plane, [(rows, rows), (columns, columns), (0, 0)], constant_values=np.nan)
+            plane, columns = np.pad(plane, [(0, 0), columns, (0, 0)], "wrap"), (0, 0)
+        plane = np.pad(plane, [rows, columns, (0, 0)], constant_values=np.nan)
         out[index] = function(np.ascontiguousarray(plane))
 
     on_threads(fill, list(np.ndindex(block.shape[:-3])), threads)
