@@ -25,7 +25,7 @@ _MOST_STATES = 10_000
 class Census(NamedTuple):
     """The counts and fingerprints that a calibration keeps, and the range of all values."""
 
-    variables: xr.Dataset
+    variables: dict[str, xr.Variable]
     least: float
     greatest: float
 
@@ -37,7 +37,8 @@ class Census(NamedTuple):
 
 def take_census(history: History) -> Plan[Census]:
     state = yield from _by_step(history)
-    if len(empty := history.source.indexes["step"][state[:, _CASES] == 0]):
+    if not state[:, _CASES].all():
+        empty = history.source.indexes["step"][state[:, _CASES] == 0]
         raise TooFewCasesError(
             f"Step {empty[0]} has no case with both a forecast and an observation. "
             "Leave that step out, as with ds.drop_sel(step=...)."
@@ -52,7 +53,8 @@ def take_census(history: History) -> Plan[Census]:
             {"long_name": "smallest fingerprint of the cases fitted on"},
         ),
     }
-    return Census(xr.Dataset(variables), state[:, _LEAST].min(), -state[:, _MINUS_GREATEST].min())
+    least, greatest = state[:, _LEAST].min(), -state[:, _MINUS_GREATEST].min()
+    return Census({name: xr.Variable(*each) for name, each in variables.items()}, least, greatest)
 
 
 def _by_step(history: History) -> Plan[Array]:
