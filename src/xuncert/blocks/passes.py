@@ -1,6 +1,8 @@
 """Run one pass: a few large tasks, in such an order that few chunks are in memory at once."""
 
+import ctypes
 import math
+import platform
 from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -33,6 +35,7 @@ def one_pass(request: Any) -> Any:
     work = fused(tasks, list(flatten(keys)), sizes)
     del tasks
     values = _values(work, get_scheduler(collections=collections))
+    _release_freed_memory()
     finishes = (each.__dask_postcompute__() for each in collections)
     pairs = zip(_nested(keys, values), finishes, strict=True)
     return repack([finish(result, *more) for result, (finish, more) in pairs])[0]
@@ -56,6 +59,12 @@ def _values(work: Fused, scheduler: Any) -> dict[Any, Any]:
     with annotate(priority=priority), on_threads:
         parcels = scheduler(work.tasks, work.results)
     return {key: value for parcel in parcels for key, value in parcel.items()}
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so the next stage would add to it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _priority(priorities: Mapping[Hashable, int], key: Hashable) -> int:

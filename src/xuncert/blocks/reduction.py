@@ -84,10 +84,12 @@ def _reduce_lazily(
         token=getattr(reduction.chunk, "func", reduction.chunk).__name__.strip("_"),
     )
     meta = np.empty((0,) * states.ndim, reduction.dtype)
-    if axes := tuple(range(kept, len(layout.dims))):
-        merge = partial(_merge_blocks, reduction.combine)
+    axes = tuple(range(kept, len(layout.dims)))
+    merge = partial(_merge_blocks, reduction.combine)
+    # An axis at a time, or a state would wait for chunks from the next tile of the map.
+    for axis in [axis for axis in axes if states.numblocks[axis] > 1]:
         states = da.reduction(
-            states, merge, merge, axes, keepdims=True, dtype=meta.dtype, concatenate=False,
+            states, merge, merge, axis, keepdims=True, dtype=meta.dtype, concatenate=False,
             split_every=4, meta=meta, name="merge",
         )  # fmt: skip
     finish = partial(_finish, reduction, kept)
