@@ -13,14 +13,21 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
+from xuncert.stats.kernel_cache import quickly_loaded
+
 Array: TypeAlias = NDArray[Any]
 _UNCOUNTED: dict[str, Any] = {"_nrt": False}
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _cached(function: F, **options: Any) -> F:
+    compiled = numba.njit(function, nogil=True, cache=True, error_model="numpy", **options)
+    return cast(F, quickly_loaded(compiled))
+
+
 def kernel(function: F) -> F:
     """Compile a loop over many cases."""
-    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+    return _cached(function)
 
 
 def lean_kernel(function: F) -> F:
@@ -28,7 +35,7 @@ def lean_kernel(function: F) -> F:
 
     numba otherwise counts each array into and out of every `inline` call, at 40 ns a case.
     """
-    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", **_UNCOUNTED))
+    return _cached(function, **_UNCOUNTED)
 
 
 def inline(function: F) -> F:
@@ -43,7 +50,7 @@ def inline(function: F) -> F:
 def summing_kernel(function: F) -> F:
     """`lean_kernel` for long sums, which vectorise only if they may be added in any order."""
     options = {"fastmath": {"reassoc", "contract"}, **_UNCOUNTED}
-    return cast(F, numba.njit(function, nogil=True, cache=True, error_model="numpy", **options))
+    return _cached(function, **options)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., None]:
