@@ -38,7 +38,7 @@ def command(*arguments, ok=True):
 
 def start(*arguments, before=""):
     """In a process group of its own, after the Python statements `before`."""
-    code = f"{before}\nfrom xuncert.cli import main\nmain()"
+    code = f"{before}\nfrom xuncert.__main__ import run\nrun()"
     return subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         stdout=subprocess.PIPE,

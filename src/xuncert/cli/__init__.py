@@ -1,6 +1,5 @@
 """The command line: names for users, with no logic and no state."""
 
-import gc
 import io
 import sys
 from importlib.metadata import version
@@ -53,5 +52,3 @@ def main() -> None:
     except (XuncertError, OSError, MemoryError) as error:
         show_error(error)
         sys.exit(1)
-    finally:
-        gc.freeze()  # or Python takes a third of a second to collect what is about to go anyway
