@@ -14,7 +14,7 @@ _CHECKED = {(0, 68)}
 
 def quickly_loaded(kernel: Any) -> Any:
     if numba.version_info.short in _CHECKED and hasattr(kernel, "_cache"):  # unless JIT is off
-        from numba.core.runtime import rtsys
+        from numba.core.runtime.nrt import rtsys
 
         cache = kernel._cache
 

@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
+from importlib.metadata import version
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-import xuncert
 from xuncert.calibration.stored import is_calibration
 from xuncert.cube.crs import cf_attrs, grid_mappings
 from xuncert.cube.dims import as_dataset
@@ -23,6 +23,7 @@ from xuncert.io.write.slabs import streamed
 from xuncert.io.write.targets import Labelled
 
 _Variables = dict[Hashable, xr.Variable]
+_VERSION = version("xuncert")
 _LEADING = ("init", "threshold", "quantile")
 _LONG_NAMES = {
     "init": "time at which the forecast was issued",
@@ -178,7 +179,7 @@ def _in_map_order(ds: xr.Dataset, place: Place) -> xr.Dataset:
 def _global_attrs(ds: xr.Dataset) -> dict[str, Any]:
     attrs = _storable({k: v for k, v in ds.attrs.items() if k not in _STALE})
     names = ", ".join(map(str, ds.data_vars))
-    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} xuncert {xuncert.__version__}: wrote {names}"
+    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} xuncert {_VERSION}: wrote {names}"
     return attrs | {
         "Conventions": "CF-1.8",
         "title": attrs.get("title") or f"xuncert result: {names}",

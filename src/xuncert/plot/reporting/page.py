@@ -4,14 +4,13 @@ import base64
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any
 
 import jinja2
 import numpy as np
 import xarray as xr
 
-import xuncert
 from xuncert.io.write.labels import title_of
 from xuncert.plot import maps
 from xuncert.plot.labels import event_of, with_units
@@ -56,7 +55,7 @@ class Page:
                 title: [next(images) for _ in group] for title, group in sections.items() if group
             },
             scores=[_scores_table(found.pooled) for found in self.findings],
-            version=xuncert.__version__,
+            version=metadata.version("xuncert"),
         )
 
 
@@ -68,7 +67,7 @@ def warm_up() -> None:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _template() -> Any:
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return jinja2.Template(source, autoescape=True, trim_blocks=True)
 

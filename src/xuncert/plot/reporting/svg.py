@@ -18,6 +18,8 @@ from matplotlib.transforms import Bbox
 from xuncert.plot import canvas
 
 _SCREEN_DPI, _MAP_DPI = 96, 130
+_TALL_LEGEND = 60
+"""Points. Below a taller one, the axes will shrink, and need fewer ticks."""
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser has fonts for any script, and text stays text
     "svg.hashsalt": "xuncert",
@@ -63,9 +65,11 @@ def _lay_out(figure: Figure) -> None:
 
 def _measure_once(ax: Any) -> None:
     """Fix the ticks, and so the room that labels take: the layout asks for it up to ten times."""
+    margins = ax.get_tightbbox(_ruler(), for_layout_only=True).extents - ax.bbox.extents
+    if margins[3] > _TALL_LEGEND:
+        return
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(FixedLocator(axis.get_majorticklocs()))
-    margins = ax.get_tightbbox(_ruler(), for_layout_only=True).extents - ax.bbox.extents
 
     def with_labels(renderer: Any, **_: Any) -> Bbox:
         locator = ax.get_axes_locator()
@@ -78,12 +82,12 @@ def _measure_once(ax: Any) -> None:
 @functools.cache
 def _ruler() -> RendererSVG:
     """matplotlib remembers the sizes of texts by renderer, and the figures share most of theirs."""
-    return RendererSVG(0, 0, io.StringIO())
+    return RendererSVG(0, 0, io.StringIO())  # type: ignore[no-untyped-call]
 
 
 def _keep_cells(ax: Axes) -> None:
     """Where matplotlib would blur a map up to a somewhat larger size, store just its own cells."""
     for image in ax.images:
-        growth = ax.bbox.size / image.get_size()[::-1]
+        growth = np.divide(ax.bbox.size, image.get_size()[::-1])
         if type(image) is AxesImage and _MAP_DPI / _SCREEN_DPI <= min(growth) <= max(growth) < 3:
             image.set_interpolation("none")
