@@ -7,6 +7,7 @@ Options go to the command, as in `--workers 2 --memory-limit 1GB`.
 """
 
 import contextlib
+import itertools
 import shutil
 import sys
 import time
@@ -51,10 +52,14 @@ def main(folder: str, gigabytes: str, *options: str) -> None:
     shutil.rmtree(out, ignore_errors=True)
     arguments = ["calibrate", source, "--threshold", "25", "-o", out, *options]
     start, job = time.perf_counter(), psutil.Popen([sys.executable, "-m", "xuncert", *arguments])
-    peaks: dict[int, int] = {}
-    while job.poll() is None:
+    peaks, processes = {job.pid: 0}, [job]
+    for tick in itertools.count():
+        if job.poll() is not None:
+            break
         with contextlib.suppress(psutil.Error):
-            for process in (job, *job.children(recursive=True)):
+            if not tick % 40:  # this reads the whole process table, on a core that the job needs
+                processes = [job, *job.children(recursive=True)]
+            for process in processes:
                 peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
         time.sleep(0.05)
     main_peak, children = peaks.pop(job.pid), max(peaks.values(), default=0)

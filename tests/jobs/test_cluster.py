@@ -4,6 +4,7 @@ import socket
 from pathlib import Path
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import psutil
@@ -12,6 +13,9 @@ import xarray as xr
 from commands import command
 from distributed import WorkerPlugin, get_client, get_task_stream
 
+from xuncert.blocks import passes
+from xuncert.calibration.regression import fitting
+from xuncert.io.read import lazy
 from xuncert.jobs import cluster
 from xuncert.jobs.specs.base import Cluster
 
@@ -44,19 +48,36 @@ def test_python_calls_use_the_users_own_client(scheduler, hindcast):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_a_lost_worker_costs_no_results(scheduler, hindcast):
-    marker = Path("died").absolute()
+def test_persisted_shuffled_and_annotated_inputs_work_in_a_large_pass(scheduler, monkeypatch):
+    monkeypatch.setattr(passes, "_WORTHWHILE_BYTES", 0)
+    data = da.arange(64, chunks=8).reshape(8, 8)
+    with dask.annotate(retries=1):
+        annotated = data + 0
+    for each in (data.persist(), data.rechunk((8, 1), method="p2p"), annotated):
+        assert passes.one_pass((2 * each).sum()) == 64 * 63
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_lost_worker_costs_no_results(scheduler, hindcast, monkeypatch, is_large):
+    marker, out = Path("died").absolute(), Path("cluster").absolute()
+    fatal = "part" if is_large else "write"
 
     class DieOnce(WorkerPlugin):
         def transition(self, key, start, finish, **_):
-            if finish == "executing" and "write" in str(key) and not marker.exists():
+            is_due = finish == "executing" and key[0].startswith(fatal) and not marker.exists()
+            if is_due and any(out.rglob("*forecast.nc*")):
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
     with dask.config.set(scheduler="threads"):
         command(*JOB, "-o", "threads")
-    scheduler.register_plugin(DieOnce())
+    if is_large:
+        monkeypatch.setattr(passes, "_WORTHWHILE_BYTES", 0)
+        monkeypatch.setattr(fitting, "MOST_IN_MEMORY", 0)
+        monkeypatch.setattr(lazy, "CHUNK_BYTES", hindcast.nbytes // 12)
+    scheduler.register_plugin(DieOnce(), "die-once")
     command(*JOB, "--scheduler", scheduler.scheduler.address, "-o", "cluster")
+    scheduler.unregister_worker_plugin("die-once")
     assert marker.exists()
     assert_same_results("threads", "cluster")
 

@@ -1,5 +1,6 @@
 """Turn each group of tasks into one task, so that only what leaves a group is kept and sent."""
 
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -16,6 +17,7 @@ from xuncert.blocks.grouping import Needs, array_of, groups_of
 _SMALL_BYTES = 2**16
 """A constant of up to this size is copied into each group that uses it."""
 _RESULTS = -1
+Steps = list[tuple[Any, GraphNode]]
 
 
 class Sizes(NamedTuple):
@@ -40,40 +42,34 @@ class Fused(NamedTuple):
 
 def fused(tasks: Mapping[Any, GraphNode], wanted: Sequence[Any], sizes: Sizes) -> Fused:
     """The part of `tasks` that `wanted` needs."""
-    constants = {
-        key
-        for key, task in tasks.items()
-        if isinstance(task, DataNode) and sizes.chunk.get(array_of(key), 2**30) <= _SMALL_BYTES
-    }.difference(wanted)
+    constants = {key for key in tasks if _is_constant(key, tasks[key], sizes)}.difference(wanted)
     needs = _needs(tasks, wanted, constants)
     groups, held = groups_of(needs, sizes.whole), _held(needs, sizes.chunk)
-    parcels = _parcels(tasks, groups, wanted)
-    token = uuid.uuid4().hex
-    result = Fused({}, {}, [])
+    parcels = _parcels(needs, groups, wanted)
+    result, tokens = Fused({}, {}, []), (uuid.uuid4().hex, uuid.uuid4().hex)
     inputs: dict[int, list[Any]] = defaultdict(list, {_RESULTS: result.results})
 
-    def name(label: str, number: int, keys: set[Any]) -> Any:
-        key = f"{label}-{token}", number
-        result.sizes[key] = sum(held[each] for each in keys)
+    def add(label: str, steps: Steps, outputs: set[Any], sources: list[Any]) -> Any:
+        # A cluster deals out reads as workers come free, if no other task shares their name.
+        is_read = not any(result.sizes[source] for source in sources)
+        key = f"{label}-{tokens[is_read]}", len(result.tasks)
+        result.tasks[key] = Task(key, partial(_run, steps, outputs), *map(TaskRef, sources))
+        result.sizes[key] = sum(held[each] for each in outputs)
         return key
 
-    names, outputs = [], []
     for number, group in enumerate(groups):
-        outputs.append(set().union(*parcels[number].values()))
+        copied = {each for key in group for each in tasks[key].dependencies} & constants
+        steps = [(key, tasks[key]) for key in (*copied, *group)]
+        outputs = set().union(*parcels[number].values())
         label = key_split(max(group, key=lambda key: sizes.whole.get(array_of(key), 0)))
-        names.append(source := name(label, number, outputs[-1]))
-        for user, keys in parcels[number].items():
-            key = source
-            if keys != outputs[-1]:  # or this user would keep, and be sent, the others' values too
-                key = name("part", len(result.sizes), keys)
-                result.tasks[key] = Task(key, partial(_run, [], keys), TaskRef(source))
-            inputs[user].append(key)
-    for number, (key, group) in enumerate(zip(names, groups, strict=True)):
-        copied = {each for member in group for each in tasks[member].dependencies} & constants
-        steps = [(member, tasks[member]) for member in (*copied, *group)]
-        run = partial(_run, steps, outputs[number])
-        result.tasks[key] = Task(key, run, *map(TaskRef, inputs[number]))
+        whole = add(label, steps, outputs, inputs[number])
+        for user, keys in parcels[number].items():  # none is to keep, or be sent, another's values
+            inputs[user].append(whole if keys == outputs else add("part", [], keys, [whole]))
     return result
+
+
+def _is_constant(key: Any, task: GraphNode, sizes: Sizes) -> bool:
+    return isinstance(task, DataNode) and sizes.chunk.get(array_of(key), math.inf) <= _SMALL_BYTES
 
 
 def _needs(
@@ -97,23 +93,21 @@ def _held(needs: Needs, chunks: Mapping[Hashable, float]) -> dict[Any, float]:
 
 
 def _parcels(
-    tasks: Mapping[Any, GraphNode], groups: list[list[Any]], wanted: Sequence[Any]
+    needs: Needs, groups: list[list[Any]], wanted: Sequence[Any]
 ) -> list[dict[int, set[Any]]]:
     """For each group, the keys that each other group needs of it."""
     group_of = {key: number for number, group in enumerate(groups) for key in group}
     parcels: list[dict[int, set[Any]]] = [defaultdict(set) for _ in groups]
     for key, user in group_of.items():
-        for need in tasks[key].dependencies:
-            if group_of.get(need, user) != user:
+        for need in needs[key]:
+            if group_of[need] != user:
                 parcels[group_of[need]][user].add(need)
     for key in wanted:
         parcels[group_of[key]][_RESULTS].add(key)
     return parcels
 
 
-def _run(
-    steps: list[tuple[Any, GraphNode]], outputs: set[Any], *inputs: dict[Any, Any]
-) -> dict[Any, Any]:
+def _run(steps: Steps, outputs: set[Any], *inputs: dict[Any, Any]) -> dict[Any, Any]:
     """Each value is dropped after its last use."""
     values = {key: value for parcel in inputs for key, value in parcel.items()}
     last_use = {need: key for key, task in steps for need in task.dependencies}

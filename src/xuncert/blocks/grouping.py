@@ -35,7 +35,7 @@ def array_of(key: Any) -> Hashable:
 
 
 def groups_of(needs: Needs, sizes: Mapping[Hashable, float]) -> list[list[Any]]:
-    """The tasks of each group, in an order to run them in. `sizes` are arrays' bytes, by name."""
+    """The groups and their tasks, in an order to run them in. `sizes` are arrays' bytes."""
     homes = _homes(needs, sizes)
     tangled = _on_cycles(_between(needs, homes))
     homes |= {key: _Home(0, key, key) for key, home in homes.items() if home in tangled}
@@ -104,7 +104,8 @@ def _absorbed(members: dict[_Home, list[Any]], needs: dict[_Home, set[_Home]]) -
     most = min(max(reads // _GROUPS_LEFT, _INPUTS[0]), _INPUTS[-1])
     feeders: dict[_Home, list[_Home]] = defaultdict(list)
     inputs: dict[_Home, int] = {}
-    for home in sorted(needs, key=turn.__getitem__):
+    order = sorted(needs, key=turn.__getitem__)
+    for home in order:
         given = sum(other.size > 0 for other in needs[home])
         inputs[home] = max(given, 1) + sum(inputs[other] - 1 for other in feeders[home])
         for other in feeders[home] if inputs[home] <= most else ():
@@ -114,4 +115,4 @@ def _absorbed(members: dict[_Home, list[Any]], needs: dict[_Home, set[_Home]]) -
         is_companion = first[1:] and turn[first[0]] < turn[first[1]] and first[0].size > home.size
         if len(first) == 1 or is_companion:
             feeders[first[0]].append(home)
-    return list(members.values())
+    return [members[home] for home in order if home in members]

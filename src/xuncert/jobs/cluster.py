@@ -16,9 +16,13 @@ from xuncert.jobs.specs.base import Cluster
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 _SETTINGS = {
-    # A stolen task takes its chunk with it, which costs more than the task.
+    # A stolen task takes its inputs with it, and upsets the order that keeps memory low.
     "distributed.scheduler.work-stealing": False,
     "distributed.worker.profile.enabled": False,
+    # Each process would wake 50 times a second to time itself, on cores that the workers need.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.gil.enabled": False,
     # By default a worker hands each freed array back to the system, which slows the kernels.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,

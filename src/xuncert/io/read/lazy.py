@@ -14,12 +14,10 @@ from xuncert.io.read.formats import Part
 from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.transpose import to_rows
 
-import os
-
-CHUNK_BYTES = int(os.environ.get("CB", 32)) << 20
+CHUNK_BYTES = 32 << 20
 _MOST_BYTES = 4 * CHUNK_BYTES
 """Beyond this a chunk is cut, even though a chunk on disk is then read more than once."""
-_INITS = float(os.environ.get("NI", 5))
+_INITS = 5
 """Room is left for this many inits: what is kept per cell, across inits, then takes less memory."""
 _GROWN = ("x", "y", "site", "init")
 _STEPPED = ("step", "valid_time")

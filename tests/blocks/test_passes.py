@@ -1,0 +1,109 @@
+import weakref
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from xuncert import blocks
+from xuncert.blocks import passes
+
+
+@pytest.fixture(autouse=True, scope="module")
+def every_pass_is_large():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passes, "_WORTHWHILE_BYTES", 0)
+        yield
+
+
+def total(values):
+    return values.sum(1, keepdims=True)
+
+
+def test_results_that_share_a_pass_hold_only_a_few_chunks():
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def read(block_id=None):
+        alive[block_id] = chunk = np.ones((1, 1000))
+        counts.append(len(alive))
+        return chunk
+
+    data = da.map_blocks(read, chunks=((1,) * 10, (1000,) * 6), meta=np.empty((0, 0)))
+    cube = xr.DataArray(data, dims=("init", "x"))
+    reduction = blocks.Reduction(total, np.add, np.asarray, 1)
+    folds = [cube.where(xr.Variable("init", np.arange(10) // 2 != k), 0) for k in range(5)]
+    plans = [blocks.computed(blocks.reduce_cases(reduction, fold)) for fold in folds]
+    with dask.config.set(scheduler="synchronous"):
+        results = blocks.run(blocks.together(*plans))
+    assert [result.item() for result in results] == [48_000] * 5
+    assert len(counts) == 60
+    assert max(counts) <= 4
+
+
+def tasks_run(request):
+    """The values, and for each task that the scheduler saw, the bytes that it gave."""
+    sizes = []
+
+    def note(key, result, *_):
+        sizes.append(dask.sizeof.sizeof(result))
+
+    with Callback(posttask=note):
+        return passes.one_pass(request), sizes
+
+
+def test_all_that_uses_a_chunk_is_one_task_and_no_chunk_leaves_it():
+    first, second = (da.full((64, 50_000), k, chunks=(1, -1), dtype=float) for k in (2, 3))
+    wide = first[..., None] * np.ones(4)
+    sums = [(wide * k + second[..., None]).sum() for k in range(10)]
+    found, sizes = tasks_run([*sums, second.max()])
+    assert found == [(2 * k + 3) * 64 * 200_000 for k in range(10)] + [3]
+    assert 16 <= len(sizes) <= 4 * 64
+    assert max(sizes) < 50_000
+
+
+def test_a_chunk_that_is_split_is_still_worked_on_side_by_side():
+    pieces = da.ones((64, 1000), chunks=-1).rechunk((1, -1))
+    found, sizes = tasks_run(np.sqrt(pieces + 3))
+    np.testing.assert_array_equal(found, np.full((64, 1000), 2))
+    assert len(sizes) >= 64
+
+
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: a - b.mean(0),
+    lambda a, b: a * b.max(1, keepdims=True) / 9,
+    lambda a, b: np.cumsum(a, 0) / 9,
+    lambda a, b: np.roll(a, 1, 1) + b[::-1],
+    lambda a, b: a.T,
+    lambda a, b: (a[..., None] * np.arange(9)).mean(-1) + b,
+    lambda a, b: np.concatenate([a[:5], b[5:]]),
+]
+picks = st.integers(0, 99)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(2, 12), st.integers(2, 12)), min_size=1, max_size=3),
+    st.lists(st.tuples(st.sampled_from(STEPS), picks, picks), max_size=7),
+)
+def test_any_graph_gives_what_numpy_does(chunkings, steps):
+    eager = list(np.random.default_rng(0).random((len(chunkings), 12, 12)))
+    lazy = [da.from_array(a, chunks) + 0 for a, chunks in zip(eager, chunkings, strict=True)]
+    for step, i, j in steps:
+        for arrays in (eager, lazy):
+            arrays.append(step(arrays[i % len(arrays)], arrays[j % len(arrays)]))
+    found = passes.one_pass([lazy[-1], *(each.sum() for each in lazy)])
+    np.testing.assert_allclose(found[0], eager[-1], atol=1e-9)
+    np.testing.assert_allclose(found[1:], [each.sum() for each in eager], atol=1e-9)
+
+
+def test_an_error_in_a_chunk_comes_out_as_it_was_raised():
+    def refuse(chunk):
+        raise KeyError("no such thing")
+
+    with pytest.raises(KeyError, match="no such thing"):
+        passes.one_pass(da.ones(9, chunks=1).map_blocks(refuse, dtype=float).sum())
