@@ -11,7 +11,7 @@ from xuncert.blocks.pieces import is_lazy
 from xuncert.blocks.plans import Plan, computed, run, together
 from xuncert.blocks.reduction import Reduction, reduce_cases
 from xuncert.blocks.summary import Summary, summaries, summarise
-from xuncert.blocks.threads import on_threads, thread_count
+from xuncert.blocks.threads import is_on_threads, on_threads, thread_count
 
 __all__ = [
     "Plan",
@@ -19,6 +19,7 @@ __all__ = [
     "Summary",
     "computed",
     "is_lazy",
+    "is_on_threads",
     "map_cases",
     "on_threads",
     "reduce_cases",
