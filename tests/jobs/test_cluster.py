@@ -65,7 +65,7 @@ def test_a_lost_worker_costs_no_results(scheduler, hindcast, monkeypatch, is_lar
     class DieOnce(WorkerPlugin):
         def transition(self, key, start, finish, **_):
             is_due = finish == "executing" and key[0].startswith(fatal) and not marker.exists()
-            if is_due and any(out.rglob("*forecast.nc*")):
+            if is_due and any(out.rglob("draft")):
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 

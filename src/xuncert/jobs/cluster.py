@@ -16,8 +16,8 @@ from xuncert.jobs.specs.base import Cluster
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 _SETTINGS = {
-    # A stolen task takes its inputs with it, and upsets the order that keeps memory low.
-    "distributed.scheduler.work-stealing": False,
+    # Tasks follow their inputs to one worker. An idle one is not to wait a second for its share.
+    "distributed.scheduler.work-stealing-interval": "200ms",
     "distributed.worker.profile.enabled": False,
     # Each process would wake 50 times a second to time itself, on cores that the workers need.
     "distributed.admin.tick.interval": "500ms",

@@ -129,6 +129,6 @@ def open_calibration(path: Path) -> xr.Dataset:
     if fits_in_memory(calibration):
         with calibration:
             return calibration.load()
-    return calibration.chunk(
-        {"step": 1} | {d: "auto" for d in ("y", "site") if d in calibration.dims}
-    )
+    cuts = {dim: "auto" for dim in ("y", "site") if dim in calibration.dims}
+    tables = calibration.drop_dims(cuts).load()  # or each number would be a round trip to a worker
+    return calibration.chunk({"step": 1} | cuts).assign(tables.data_vars)
