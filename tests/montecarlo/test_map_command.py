@@ -87,8 +87,12 @@ def test_a_catalog_job_maps_a_raster_under_a_scenario(tmp_path):
     assert abs(band("out/residual_sd.tif")).max() < 1e-6
 
 
-def test_a_dry_run_writes_nothing(tmp_path):
-    assert "10 x 10 folds" in command(f"map field.csv {RASTERS} --target clay --dry-run")
+@pytest.mark.parametrize(("most", "passes"), [(10**9, "keep in memory"), (0, "1 to predict")])
+def test_a_dry_run_gives_the_plan_and_writes_nothing(tmp_path, monkeypatch, most, passes):
+    monkeypatch.setattr("xuncert.io.covariates.IN_MEMORY_CELLS", most)
+    plan = " ".join(command(f"map field.csv {RASTERS} --target clay --dry-run").split())
+    for text in ("10 x 10 folds", passes, "GB (an estimate)", "maps.nc (about", "points.geojson"):
+        assert text in plan
     assert not (tmp_path / "out").exists()
 
 

@@ -30,8 +30,9 @@ class _Home(NamedTuple):
     which: Hashable
 
 
-def array_of(key: Any) -> Hashable:
-    return key[0] if isinstance(key, tuple) else key
+def array_of(key: Hashable) -> Hashable:
+    name: Hashable = key[0] if isinstance(key, tuple) else key
+    return name
 
 
 def groups_of(needs: Needs, sizes: Mapping[Hashable, float]) -> list[list[Any]]:

@@ -18,10 +18,12 @@ from xuncert.io.covariates import is_table, only_layer, open_covariates, opened
 from xuncert.io.read.tables import read_table
 from xuncert.io.write.tables import rows_of
 from xuncert.jobs.outcome import Outcome
+from xuncert.jobs.plan import plan_of_maps
 from xuncert.jobs.report import report_runs
 from xuncert.jobs.specs.mapping import MapJob
 from xuncert.jobs.summary import figure
 from xuncert.jobs.workspace import Workspace
+from xuncert.montecarlo.judging import COLUMNS
 from xuncert.montecarlo.models import BUILT_IN
 from xuncert.montecarlo.points import sites_of
 from xuncert.montecarlo.result import summary_of
@@ -33,7 +35,16 @@ _SHOWN = ("coverage", "sharpness", "pinball", "rmse", "mae", "bias", "r2")
 
 
 def describe(job: MapJob) -> Outcome:
-    return _outcome(job, summary_of(_study(job)))
+    study = _study(job)
+    samples, outputs = study.samples, ["scores.csv"]
+    if samples.table is not None:
+        outputs += ["points.csv", *["points.geojson"] * bool(crs_of(samples.sites))]
+    if samples.rasters is not None or study.is_scenario:
+        outputs.append("layers for a GIS")
+    maps = len((*COLUMNS, *study.levels, *job.threshold, "prediction_mean", "prediction_sd"))
+    outcome = _outcome(job, summary_of(study))
+    outcome.facts |= plan_of_maps(job, study.domain, maps, outputs)
+    return outcome
 
 
 def run(job: MapJob, work: Workspace) -> Outcome:

@@ -5,6 +5,7 @@ import math
 import xarray as xr
 from dask.utils import format_bytes
 
+from xuncert.blocks import is_lazy
 from xuncert.calibration.kinds import kind_of
 from xuncert.jobs.cluster import is_distributed, threads_of
 from xuncert.jobs.sources import fits_in_memory
@@ -13,6 +14,8 @@ from xuncert.jobs.specs.base import Job
 _LIBRARIES = 600 * 2**20
 _COPIES_IN_MEMORY, _CHUNKS_PER_THREAD = 4, 8
 """Rough, from `benchmarks/large.py`."""
+_COPIES_OF_MAPS, _MAP_CHUNKS_PER_THREAD = 1.5, 5
+_IN_MEMORY = "1: the input is small enough to keep in memory"
 _SEARCHES = {"scale": 1, "conformal": 1, "damped": 2}
 """For exact order statistics, each of which may take a pass per two bytes of a value."""
 
@@ -31,18 +34,40 @@ def fit_passes(history: xr.Dataset, method: str) -> str:
 
 def plan_of(job: Job, ds: xr.Dataset, passes: list[str], outputs: list[str]) -> dict[str, str]:
     """Facts about a job whose largest input is `ds`."""
-    main = ds[kind_of(ds).variable]
     if fits_in_memory(ds) and not is_distributed(job.cluster):
-        facts = {"Passes": "1: the input is small enough to keep in memory"}
-        memory, where = _COPIES_IN_MEMORY * ds.nbytes, ""
+        return {"Passes": _IN_MEMORY} | _costs(_COPIES_IN_MEMORY * ds.nbytes, outputs)
+    main = ds[kind_of(ds).variable]
+    passes = ["1 over the observations alone", *passes]
+    return _in_chunks(job, main, main.dtype.itemsize, _CHUNKS_PER_THREAD, passes, outputs)
+
+
+def plan_of_maps(job: Job, covariates: xr.Dataset, maps: int, outputs: list[str]) -> dict[str, str]:
+    """Facts about a job that makes so many float64 maps on the cells of `covariates`."""
+    layer = next(iter(covariates.values()))
+    size = 8 * maps * layer.size
+    outputs = [f"maps.nc (about {format_bytes(size)})", *outputs]
+    if is_lazy(covariates):
+        passes = ["1 to read the covariates at the samples", "1 to predict and write"]
+        facts = _in_chunks(job, layer, 8 * maps, _MAP_CHUNKS_PER_THREAD, passes, outputs)
     else:
-        chunks = main.chunks or [(size,) for size in main.shape]
-        size = math.prod(map(max, chunks)) * main.dtype.itemsize
-        facts = {
-            "Chunks": f"{math.prod(map(len, chunks)):,} of up to {format_bytes(size)}",
-            "Passes": ", then ".join(["1 over the observations alone", *passes]),
-        }
-        memory = _CHUNKS_PER_THREAD * size * threads_of(job.cluster)
-        where = " per worker" if is_distributed(job.cluster) else ""
+        facts = {"Passes": _IN_MEMORY} | _costs(covariates.nbytes + _COPIES_OF_MAPS * size, outputs)
+    return facts | {"Memory": facts["Memory"] + ", and the fitted models"}
+
+
+def _in_chunks(
+    job: Job, like: xr.DataArray, value_bytes: int, held: int, passes: list[str], outputs: list[str]
+) -> dict[str, str]:
+    """`held` chunks are in memory for each thread."""
+    chunks = like.chunks or [(size,) for size in like.shape]
+    size = math.prod(map(max, chunks)) * value_bytes
+    facts = {
+        "Chunks": f"{math.prod(map(len, chunks)):,} of up to {format_bytes(size)}",
+        "Passes": ", then ".join(passes),
+    }
+    where = " per worker" if is_distributed(job.cluster) else ""
+    return facts | _costs(held * size * threads_of(job.cluster), outputs, where)
+
+
+def _costs(memory: float, outputs: list[str], where: str = "") -> dict[str, str]:
     estimate = f"about {(_LIBRARIES + memory) / 1e9:.1f} GB{where} (an estimate)"
-    return facts | {"Memory": estimate, "Outputs": ", ".join([*outputs, "the report"])}
+    return {"Memory": estimate, "Outputs": ", ".join([*outputs, "the report"])}

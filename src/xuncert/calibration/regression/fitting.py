@@ -65,7 +65,7 @@ def _learning(history: History, places: Choice, bounds: Bounds) -> Plan[_Learnt]
     found = yield from computed(call(*(gathered(array, ds, places.flat) for array in arrays)))
     if isinstance(found, TooFewCasesError):
         raise found
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _learnt(

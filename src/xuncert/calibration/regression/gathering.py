@@ -40,7 +40,8 @@ def gathered(array: xr.DataArray, ds: xr.Dataset, flat: Array) -> Any:
 
 def _at(values: Array, positions: Sequence[Array]) -> Array:
     if not values.flags.c_contiguous:
-        return np.ascontiguousarray(values[:, :, *positions])
+        index: Any = np.s_[:, :] + tuple(positions)
+        return np.ascontiguousarray(values[index])
     rows = values.reshape(*values.shape[:2], -1, values.shape[-1])
     return rows.take(np.ravel_multi_index(positions, values.shape[2:-1]), axis=2)  # far quicker
 
