@@ -4,7 +4,7 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ def fused(tasks: Mapping[Any, GraphNode], wanted: Sequence[Any], sizes: Sizes) -
         # A cluster deals out reads as workers come free, if no other task shares their name.
         is_read = not any(result.sizes[source] for source in sources)
         key = f"{label}-{tokens[is_read]}", len(result.tasks)
-        result.tasks[key] = Task(key, partial(_run, steps, outputs), *map(TaskRef, sources))
+        result.tasks[key] = Task(key, _Group(key, steps, outputs), *map(TaskRef, sources))
         result.sizes[key] = sum(held[each] for each in outputs)
         return key
 
@@ -107,16 +107,27 @@ def _parcels(
     return parcels
 
 
-def _run(steps: Steps, outputs: set[Any], *inputs: dict[Any, Any]) -> dict[Any, Any]:
-    """Each value is dropped after its last use."""
-    values = {key: value for parcel in inputs for key, value in parcel.items()}
-    last_use = {need: key for key, task in steps for need in task.dependencies}
-    for key, task in steps:
-        values[key] = task(values)
-        for need in task.dependencies:
-            if last_use[need] == key and need not in outputs:
-                del values[need]
-    return {key: _detached(values[key]) for key in outputs}
+@dataclass(frozen=True, eq=False, repr=False)
+class _Group:
+    """Runs its steps in turn, and drops each value after its last use."""
+
+    key: Hashable
+    steps: Steps
+    outputs: set[Any]
+
+    def __call__(self, *inputs: dict[Any, Any]) -> dict[Any, Any]:
+        values = {key: value for parcel in inputs for key, value in parcel.items()}
+        last_use = {need: key for key, task in self.steps for need in task.dependencies}
+        for key, task in self.steps:
+            values[key] = task(values)
+            for need in task.dependencies:
+                if last_use[need] == key and need not in self.outputs:
+                    del values[need]
+        return {key: _detached(values[key]) for key in self.outputs}
+
+    def __dask_tokenize__(self) -> Hashable:
+        """Or a client would hash every step, while the workers wait."""
+        return self.key
 
 
 def _detached(value: Any) -> Any:
