@@ -11,8 +11,8 @@ from xuncert.jobs.cluster import is_distributed, threads_of
 from xuncert.jobs.sources import fits_in_memory
 from xuncert.jobs.specs.base import Job
 
-_LIBRARIES = 600 * 2**20
-_COPIES_IN_MEMORY, _CHUNKS_PER_THREAD = 4, 8
+_LIBRARIES, _WORKER = 600 * 2**20, 300 * 2**20
+_COPIES_IN_MEMORY, _CHUNKS_BETWEEN_TASKS, _CHUNKS_PER_THREAD = 4, 8, 4
 """Rough, from `benchmarks/large.py`."""
 _COPIES_OF_MAPS, _MAP_CHUNKS_PER_THREAD = 1.5, 5
 _IN_MEMORY = "1: the input is small enough to keep in memory"
@@ -38,7 +38,8 @@ def plan_of(job: Job, ds: xr.Dataset, passes: list[str], outputs: list[str]) -> 
         return {"Passes": _IN_MEMORY} | _costs(_COPIES_IN_MEMORY * ds.nbytes, outputs)
     main = ds[kind_of(ds).variable]
     passes = ["1 over the observations alone", *passes]
-    return _in_chunks(job, main, main.dtype.itemsize, _CHUNKS_PER_THREAD, passes, outputs)
+    held = _CHUNKS_BETWEEN_TASKS + _CHUNKS_PER_THREAD * threads_of(job.cluster)
+    return _in_chunks(job, main, main.dtype.itemsize, held, passes, outputs)
 
 
 def plan_of_maps(job: Job, covariates: xr.Dataset, maps: int, outputs: list[str]) -> dict[str, str]:
@@ -48,7 +49,8 @@ def plan_of_maps(job: Job, covariates: xr.Dataset, maps: int, outputs: list[str]
     outputs = [f"maps.nc (about {format_bytes(size)})", *outputs]
     if is_lazy(covariates):
         passes = ["1 to read the covariates at the samples", "1 to predict and write"]
-        facts = _in_chunks(job, layer, 8 * maps, _MAP_CHUNKS_PER_THREAD, passes, outputs)
+        held = _MAP_CHUNKS_PER_THREAD * threads_of(job.cluster)
+        facts = _in_chunks(job, layer, 8 * maps, held, passes, outputs)
     else:
         facts = {"Passes": _IN_MEMORY} | _costs(covariates.nbytes + _COPIES_OF_MAPS * size, outputs)
     return facts | {"Memory": facts["Memory"] + ", and the fitted models"}
@@ -57,15 +59,15 @@ def plan_of_maps(job: Job, covariates: xr.Dataset, maps: int, outputs: list[str]
 def _in_chunks(
     job: Job, like: xr.DataArray, value_bytes: int, held: int, passes: list[str], outputs: list[str]
 ) -> dict[str, str]:
-    """`held` chunks are in memory for each thread."""
+    """`held` chunks are in one process's memory at once."""
     chunks = like.chunks or [(size,) for size in like.shape]
     size = math.prod(map(max, chunks)) * value_bytes
     facts = {
         "Chunks": f"{math.prod(map(len, chunks)):,} of up to {format_bytes(size)}",
         "Passes": ", then ".join(passes),
     }
-    where = " per worker" if is_distributed(job.cluster) else ""
-    return facts | _costs(held * size * threads_of(job.cluster), outputs, where)
+    extra, where = (_WORKER, " per worker") if is_distributed(job.cluster) else (0, "")
+    return facts | _costs(extra + held * size, outputs, where)
 
 
 def _costs(memory: float, outputs: list[str], where: str = "") -> dict[str, str]:
