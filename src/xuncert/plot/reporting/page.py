@@ -67,9 +67,9 @@ def warm_up() -> None:
 
 
 @functools.cache
-def _template() -> Any:
+def _template() -> jinja2.Template:
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True)
+    return jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
 
 
 def _image(picture: Picture) -> dict[str, Any]:
