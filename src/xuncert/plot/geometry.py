@@ -9,10 +9,10 @@ import xarray as xr
 
 from xuncert.blocks import Plan, computed
 from xuncert.cube.areas import cell_edges
+from xuncert.cube.coarsening import block_means
 from xuncert.cube.grid import map_axis
 from xuncert.errors import InputError
 from xuncert.io.write.place import Place, place_of
-from xuncert.plot.coarsening import block_means
 from xuncert.plot.resampling import nearest_cells
 from xuncert.stats.jit import Array
 
