@@ -15,6 +15,8 @@ PIECE_VALUES = 1 << 21
 """Values in one piece: large enough to hide Python's overhead, small enough to stay in cache."""
 _WORTH_A_THREAD = 1 << 16
 """Cases."""
+_KEPT = 1 << 21
+"""Bytes of a repeated value."""
 
 Array = NDArray[Any]
 Piece = tuple[slice, ...]
@@ -147,9 +149,10 @@ def rows(array: Array, piece: Piece, shape: tuple[int, ...]) -> Array:
 def _gathered(part: Array, sizes: tuple[int, ...]) -> Array:
     """A contiguous copy. NumPy moves short rows far faster when each is one opaque item."""
     core, dtype = part.shape[len(sizes) :], part.dtype
-    if part.size == math.prod(core) > 0 and not dtype.hasobject:
-        repeated = _repeated(part.tobytes(), 1 << math.prod(sizes).bit_length())
-        return np.frombuffer(repeated, dtype, math.prod(sizes + core))
+    cases = math.prod(sizes)
+    if part.size == math.prod(core) and 0 < cases * part.nbytes <= _KEPT and not dtype.hasobject:
+        repeated = _repeated(part.tobytes(), 1 << (cases - 1).bit_length())
+        return np.frombuffer(repeated, dtype, cases * part.size)
     if part.shape[: len(sizes)] != sizes:
         part = np.ascontiguousarray(part)
     if len(core) != 1 or dtype.hasobject or not part.size or part.strides[-1] != dtype.itemsize:
@@ -158,7 +161,7 @@ def _gathered(part: Array, sizes: tuple[int, ...]) -> Array:
     return np.ascontiguousarray(np.broadcast_to(items, (*sizes, 1))).view(dtype)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def _repeated(item: bytes, times: int) -> bytes:
     """One value for all cases, such as a threshold or a step's tails, serves piece after piece."""
     return item * times

@@ -111,10 +111,7 @@ def _count(lowest: Array, highest: Array, observed: Array, state: Array) -> None
         y = observed[i]
         known = np.isfinite(lowest[i]) & np.isfinite(y)
         outside = (lowest[i] < least) | (y < least) | (highest[i] > greatest) | (y > greatest)
-        cases, beyond = (
-            plus(cases, known),
-            plus(beyond, known & outside),
-        )
+        cases, beyond = plus(cases, known), plus(beyond, known & outside)
     state[_CASES] += cases
     for i in range(len(observed) if beyond else 0):
         if np.isfinite(lowest[i]) and np.isfinite(observed[i]):

@@ -37,9 +37,8 @@ class History:
     def observed(self) -> xr.DataArray:
         """The outcomes, NaN where they are held out."""
         observed = observed_of(self.source, "A fit")
-        if (
-            self.known.variable.transpose(*self.counts.dims).values != (self.counts.values > 0)
-        ).any():
+        known = self.known.variable.transpose(*self.counts.dims).values
+        if (known != (self.counts.values > 0)).any():
             observed = observed.where(self.known.variable)
         return observed if self.places is None else observed.where(self.places.variable)
 
