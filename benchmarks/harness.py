@@ -87,13 +87,13 @@ def cube(cell_steps: int, inits: int | None = None) -> xr.Dataset:
 
 
 def seconds(call: Call, budget: float = 1.0) -> float:
-    """The best of 2 to 15 runs; the first also compiles. A run of over 10 s stands alone."""
+    """The best of 2 to 50 runs; the first may also compile. A run of over 30 s stands alone."""
     times: list[float] = []
     gc.collect()
-    while len(times) < 2 or (len(times) < 15 and sum(times[1:]) < budget):
+    while len(times) < 2 or (len(times) < 50 and sum(times[1:]) < budget):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-        if times[0] > 10:
+        if times[0] > 30:
             break
     return min(times)

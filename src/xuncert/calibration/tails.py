@@ -63,12 +63,14 @@ def _pulls(
     Where a normal tail meets the bound already, the weight changes nothing.
     """
     slope = slope.astype(np.float64)
-    slope_of_all = slope.mean() if slope.any() else 1.0
+    total = slope.sum()
+    slope_of_all = total / len(slope) if total else 1.0
     if bound < np.inf:
         free = np.array([slope @ (outer + slope * u < bound) for u in reach])
     else:
-        free = np.full(len(reach), slope.sum())
-    far = np.flatnonzero((observed - outer > slope * reach[0]) & (slope > 0))
+        free = np.full(len(reach), total)
+    far = np.flatnonzero(observed - outer > slope * reach[0])
+    far = far[slope[far] > 0]
     needed = (((observed[far] - outer[far]) / slope[far])[:, None] - reach) / reach**2
     strength = slope[far, None] / slope_of_all * reach**2
     return needed[needed > 0], strength[needed > 0], free / slope_of_all @ (beyond * reach**2)

@@ -4,9 +4,7 @@ A state's first columns are the weight, the mean and the centred sum of squares.
 squares would lose every digit of a small spread about a large mean.
 """
 
-import numpy as np
-
-from xuncert.stats.jit import Array, inline
+from xuncert.stats.jit import Array, inline, lean_kernel
 
 WEIGHT, MEAN, SQUARES = range(3)
 
@@ -28,8 +26,14 @@ def store(
 def combine(first: Array, second: Array) -> Array:
     """Merge two states (Chan, Golub and LeVeque). Columns after the moments are plain sums."""
     both: Array = first + second
-    share = second[:, WEIGHT] / np.where(both[:, WEIGHT] > 0, both[:, WEIGHT], 1)
-    gap = second[:, MEAN] - first[:, MEAN]
-    both[:, MEAN] = first[:, MEAN] + gap * share
-    both[:, SQUARES] += gap**2 * first[:, WEIGHT] * share
+    _merge_moments(first, second, both)
     return both
+
+
+@lean_kernel
+def _merge_moments(first: Array, second: Array, both: Array) -> None:
+    for i in range(len(both)):
+        share = second[i, WEIGHT] / both[i, WEIGHT] if both[i, WEIGHT] > 0 else 0.0
+        gap = second[i, MEAN] - first[i, MEAN]
+        both[i, MEAN] = first[i, MEAN] + gap * share
+        both[i, SQUARES] += gap * gap * first[i, WEIGHT] * share

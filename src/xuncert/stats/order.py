@@ -11,7 +11,7 @@ own statistic, which nearly always holds the answer. When it does not, the searc
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,14 +90,17 @@ def order_statistics(
 
 
 def _sample(values: Callable[..., Array], share: float, *arrays: Array) -> list[Array]:
-    """One case from each stretch, at a place that falls in step with no grid."""
-    count = math.ceil(share * len(arrays[0]))
-    stretches = np.arange(count)
-    picks = ((stretches + stretches * _GOLDEN % 1) * (len(arrays[0]) / count)).astype(np.intp)
-    rows = [array.take(picks, axis=0, mode="clip") for array in arrays]
+    rows = [array.take(_picks(len(array), share), axis=0, mode="clip") for array in arrays]
     for each in rows:
         each.flags.writeable = False
     return [values(*rows)]
+
+
+@lru_cache(maxsize=4)
+def _picks(cases: int, share: float) -> Array:
+    """One case from each stretch, at a place that falls in step with no grid."""
+    stretches = np.arange(math.ceil(share * cases))
+    return np.asarray((stretches + stretches * _GOLDEN % 1) * (cases / len(stretches)), np.intp)
 
 
 def _likely_ranges(sample: Array, rank: Rank) -> list[list[float]]:
