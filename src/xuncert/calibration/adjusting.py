@@ -7,6 +7,7 @@ import xarray as xr
 
 from xuncert.blocks import map_cases
 from xuncert.cube.bounds import Bounds
+from xuncert.cube.dims import step_positions
 from xuncert.cube.levels import levels_of
 from xuncert.stats.distribution import Position, at_position, position_of
 from xuncert.stats.jit import Array, inline, lean_kernel
@@ -24,7 +25,7 @@ def adjusted(
     shape, dtype = (forecast.sizes["step"], forecast.sizes["quantile"]), forecast.dtype
     rules = np.full(shape[0], factors, dtype), np.full(shape, offsets, dtype)
     fill = partial(_fill, position_of(0.5, levels_of(forecast)), *rules, bounds)
-    steps = xr.DataArray(np.arange(shape[0], dtype=np.int32), dims="step")
+    steps = step_positions(shape[0])
     return map_cases(fill, forecast, steps, dtype=dtype, out_core={"quantile": shape[1]})
 
 

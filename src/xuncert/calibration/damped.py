@@ -23,7 +23,8 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.levels import exactly, interval_of, levels_of
 from xuncert.errors import OptionError
 from xuncert.products.labels import units_attr
-from xuncert.stats.distribution import at_position
+from xuncert.products.residuals import fill_residuals
+from xuncert.stats.distribution import Position, at_position
 from xuncert.stats.jit import Array, lean_kernel
 from xuncert.stats.order import order_statistics
 from xuncert.stats.rows import TILE, load, tile_for
@@ -112,21 +113,9 @@ def _sentence(shift: float, widening: float, factor: float) -> str:
 
 def _errors(centre: Centre, q: Array, observed: Array) -> Array:
     out = np.empty((2, len(q)), np.result_type(q, observed))
-    _median_errors(q, observed, centre, tile_for(q), np.empty(TILE, q.dtype), out)
+    fill_residuals(Position(centre.below, centre.share), q, observed, out[0])
+    np.abs(out[0], out=out[1])
     return out
-
-
-@lean_kernel
-def _median_errors(
-    q: Array, observed: Array, centre: Centre, tile: Array, medians: Array, out: Array
-) -> None:
-    for start in range(0, len(q), TILE):
-        y, errors, sizes = observed[start : start + TILE], out[0, start:], out[1, start:]
-        load(q[start : start + TILE], tile)
-        at_position(tile, len(y), centre.below, centre.share, medians)
-        for i in range(len(y)):
-            error = y[i] - medians[i] if abs(y[i] - medians[i]) < np.inf else np.nan
-            errors[i], sizes[i] = error, abs(error)
 
 
 def _needed(

@@ -13,6 +13,7 @@ import xarray as xr
 
 from xuncert.blocks import Reduction, reduce_cases
 from xuncert.calibration.history import History
+from xuncert.cube.dims import step_positions
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE, IN_SAMPLE, TRANSFERRED
 from xuncert.cube.grid import is_geographic, map_axis
 from xuncert.stats.jit import Array, inline, lean_kernel
@@ -50,7 +51,7 @@ def evaluation(ds: xr.Dataset, calibration: xr.Dataset) -> xr.Variable:
     if outcome is None or "seen_fingerprint" not in calibration:
         return xr.Variable(tuple(inits), np.full(tuple(inits.values()), TRANSFERRED))
     table = calibration["seen_fingerprint"].transpose("step", "bucket").values
-    steps = xr.DataArray(np.arange(len(table), dtype=np.int32), dims="step")
+    steps = step_positions(len(table))
     reduction = Reduction(partial(_compare, np.array(table)), np.add, _verdict, 1, "U11")
     labels = reduce_cases(reduction, *marked_cases(ds, outcome), steps, by=list(inits))
     return labels.variable.isel(field=0)

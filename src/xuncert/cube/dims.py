@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import xarray as xr
 
 from xuncert.errors import InputError, OptionError
@@ -21,6 +22,11 @@ def as_dataset(obj: xr.Dataset | xr.DataArray, unnamed: str = "value") -> xr.Dat
 def space_dims(obj: xr.Dataset | xr.DataArray) -> tuple[str, ...]:
     """`("y", "x")` on a grid, `("site",)` at sites."""
     return tuple(dim for dim in ("y", "x", "site") if dim in obj.dims)
+
+
+def step_positions(count: int) -> xr.DataArray:
+    """An input that tells a kernel each case's position along `step`."""
+    return xr.DataArray(np.arange(count, dtype=np.int32), dims="step")
 
 
 def kept_dims(by: By, cases: xr.DataArray) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ def residual_maps(ds: xr.Dataset, window: int | None = None) -> xr.Dataset:
     many cells square too, or over as many nearest sites.
     """
     forecast, observed = quantiles_of(ds, "A residual map"), observed_of(ds, "A residual map")
-    fill = partial(_residuals, position_of(0.5, levels_of(forecast)))
+    fill = partial(fill_residuals, position_of(0.5, levels_of(forecast)))
     residuals = map_cases(fill, forecast, observed, dtype=forecast.dtype)
     if window is None and ds.sizes.get("init", 1) > 1:
         finish = partial(_statistics, forecast.dtype)
@@ -96,7 +96,8 @@ def _nearest_sites(residuals: xr.DataArray, count: int) -> Array:
     return np.asarray(KDTree(positions).query(positions, ranks)[1])
 
 
-def _residuals(median: Position, q: Array, observed: Array, out: Array) -> None:
+def fill_residuals(median: Position, q: Array, observed: Array, out: Array) -> None:
+    """Observed minus the median of each row; NaN where that is not finite."""
     _subtract_median(q, observed, *median, tile_for(q), out)
 
 

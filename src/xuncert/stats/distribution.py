@@ -136,12 +136,12 @@ def place(tile: Array, z: Array, tails: Array, values: Array, inclusive: bool, o
     which leaves the arithmetic free to vectorise.
     """
     below, at, rise, past, weight = out
+    q = tile.T
     count_below(tile, values, inclusive, below)
     for i in range(len(values)):
         j = np.uint64(below[i] - (below[i] > 0) - (below[i] == len(tile)))
-        start, after = np.float64(tile[j, i]), j + np.uint64(1)
-        at[i], past[i], weight[i] = z[j], values[i] - start, tails[i, np.uint64(below[i] > 0)]
-        rise[i] = (tile[after, i] - start) / (z[after] - z[j])
+        at[i], past[i] = z[j], values[i] - np.float64(q[i, j])
+        rise[i], weight[i] = slope(q, i, z, j), tails[i, np.uint64(below[i] > 0)]
     first, last = z[0], z[len(z) - 1]
     for i in range(len(values)):
         straight = at[i] + past[i] / rise[i]

@@ -19,19 +19,14 @@ def tile_for(quantiles: Array) -> Array:
 
 def tidy(quantiles: Array) -> Array:
     """Sort crossed rows and blank incomplete ones. Clean input comes back without a copy."""
-    flat = quantiles.reshape(-1, quantiles.shape[-1])
-    if is_tidy(flat):
+    flat = np.ascontiguousarray(quantiles).reshape(-1, quantiles.shape[-1])
+    flat.flags.writeable = False
+    if _is_tidy(flat, tile_for(flat)):
         return quantiles
     result = flat.copy()
     tidy_in_place(result)
     result.flags.writeable = False
     return result.reshape(quantiles.shape)
-
-
-def is_tidy(rows: Array) -> bool:
-    rows = np.ascontiguousarray(rows).view()
-    rows.flags.writeable = False
-    return _is_tidy(rows, tile_for(rows))
 
 
 def tidy_in_place(rows: Array) -> None:

@@ -15,6 +15,7 @@ from xuncert.calibration.options import FitOptions, check_choice, refuse_options
 from xuncert.calibration.probability.choice import tally
 from xuncert.calibration.probability.maps import Maps, fit_maps
 from xuncert.calibration.probability.methods import CANDIDATES, METHODS
+from xuncert.cube.dims import step_positions
 from xuncert.cube.levels import listed
 from xuncert.errors import CalibrationError
 from xuncert.stats.jit import Array
@@ -78,7 +79,7 @@ def apply(ds: xr.Dataset, calibration: xr.Dataset) -> xr.DataArray:
         for step in zip(rows["method_used"].values, rows["parameters"].values, strict=True)
     ]
     several = "threshold" in probability.dims
-    steps = xr.DataArray(np.arange(len(maps), dtype=np.int32), dims="step")
+    steps = step_positions(len(maps))
     result = map_cases(
         partial(_map, maps, _ascending(probability) if several else None),
         steps,

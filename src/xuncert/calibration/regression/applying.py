@@ -25,7 +25,7 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
 from xuncert.errors import GridMismatchError
 from xuncert.stats.jit import Array, kernel
-from xuncert.stats.rows import is_tidy, tidy, tidy_in_place
+from xuncert.stats.rows import tidy, tidy_in_place
 
 _OTHER_GRID = (
     "This calibration holds local fields, so it applies only to the cells that it was fitted on, "
@@ -179,8 +179,7 @@ def _calibrate(
                     total += weights[term.name][row] * value
     size = np.maximum(size, tables.least[row] * relative_spread(spread, tables.spread[row]))
     _reshape(q, median, spread, shift, size, rows, *tables[-3:], *bounds, out)
-    if not is_tidy(out):
-        tidy_in_place(out)
+    tidy_in_place(out)
 
 
 @kernel
