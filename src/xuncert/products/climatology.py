@@ -314,7 +314,8 @@ def _smooth(own: Array, usual: Array, out: Array) -> None:
     for case in range(len(own)):
         row, of_map = own[case], usual[case]
         if not _is_smooth(row):
-            out[case] = row[_QUANTILES:]
+            for k in range(_QUANTILES, len(row)):  # assigning a slice takes seconds to compile
+                out[case, k - _QUANTILES] = row[k]
             continue
         noise, weight = 0.5 / (row[_SIZE] - 1), row[_SIZE] / (row[_SIZE] + _SHAPE_SAMPLES)
         pull, log_sd = noise / (noise + of_map[_SD]), math.log(row[_SD])

@@ -23,7 +23,7 @@ MAX_BANDS = 4096
 IN_MEMORY = 48 << 20
 """A file of up to this many bytes is built in memory."""
 
-_CACHE = 64 << 20
+_CACHE, _TILE = 64 << 20, 512
 _ONE_LARGE_FILE = threading.Lock()  # GDAL's cache, and so its limit, belongs to the process
 _GDAL = {"COG_TMP_COMPRESSION": "NONE", "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 
@@ -39,17 +39,30 @@ class Band(NamedTuple):
 
 
 class Cog(NamedTuple):
-    """All that a worker needs to write one file."""
+    """All that a worker needs to write one file.
+
+    A tile usually holds every band. With `by_band`, each band has tiles of its own, so that a GIS
+    draws one of hundreds without reading the others.
+    """
 
     path: Path
     bands: Sequence[Band]
     grid: RasterGrid
     wkt: str | None
     holds_classes: bool = False
+    by_band: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.result_type(*{band.source.dtype for band in self.bands})
+
+    @property
+    def longest_side(self) -> int:
+        return max(len(self.grid.rows), len(self.grid.columns))
+
+    @property
+    def resampling(self) -> str:
+        return "nearest" if self.holds_classes else "average"
 
     @property
     def nbytes(self) -> int:
@@ -103,6 +116,7 @@ def _write_via_memory(cog: Cog, draft: Path) -> None:
     with rasterio.Env(**_GDAL), rasterio.MemoryFile() as file:
         with rasterio.open("", "w+", "MEM", **_profile(cog)) as source:
             _fill(source, cog)
+            _add_overviews(source, cog)
             rasterio.shutil.copy(source, file.name, **_options(cog))
         draft.write_bytes(file.getbuffer())
 
@@ -117,6 +131,8 @@ def _write_via_disk(cog: Cog, draft: Path) -> None:
             _fill(source, cog)
         if plain.stat().st_size < cog.nbytes:  # GDAL is silent on a failure as it closes
             raise OSError("the disk did not take all of a raster")
+        with rasterio.open(plain, "r+") as source:
+            _add_overviews(source, cog)
         rasterio.shutil.copy(plain, draft, num_threads=thread_count(), **_options(cog))
 
 
@@ -141,17 +157,29 @@ def _options(cog: Cog) -> dict[str, Any]:
     Padding takes about half as long to compress as data does. A tile holds every band, so tiles are
     smaller when there are many bands.
     """
-    longest = max(len(cog.grid.rows), len(cog.grid.columns))
-    tiles = math.ceil(longest / min(512, 2048 / math.sqrt(len(cog.bands))))
-    return {
-        "driver": "COG",
-        "blocksize": max(128, 16 * math.ceil(longest / tiles / 16)),
-        "compress": "deflate",
-        "level": 1,
-        "predictor": "yes",
-        "resampling": "nearest" if cog.holds_classes else "average",
-        "bigtiff": "if_safer",
-    }
+    common = {"compress": "deflate", "bigtiff": "if_safer"}
+    if cog.by_band:  # GDAL's COG driver can do this only from version 3.11
+        height, width = (_tile_side(len(axis), _TILE) for axis in (cog.grid.rows, cog.grid.columns))
+        tiles = {"tiled": True, "blockysize": height, "blockxsize": width, "interleave": "band"}
+        packing = {"zlevel": 1, "predictor": 3, "copy_src_overviews": True}
+        return {"driver": "GTiff", **common, **tiles, **packing}
+    side = _tile_side(cog.longest_side, min(_TILE, 2048 / math.sqrt(len(cog.bands))))
+    packing = {"level": 1, "predictor": "yes", "resampling": cog.resampling}
+    return {"driver": "COG", **common, "blocksize": max(128, side), **packing}
+
+
+def _tile_side(cells: int, most: float) -> int:
+    """The least multiple of 16 with which the fewest tiles of about `most` cells cover `cells`."""
+    return 16 * math.ceil(cells / math.ceil(cells / most) / 16)
+
+
+def _add_overviews(source: Any, cog: Cog) -> None:
+    """Halve the map until it fits in a tile, as the COG driver does by itself."""
+    from rasterio.enums import Resampling
+
+    halvings = math.ceil(math.log2(cog.longest_side / _TILE))
+    if cog.by_band and halvings > 0:
+        source.build_overviews([2 << k for k in range(halvings)], Resampling[cog.resampling])
 
 
 def _fill(target: Any, cog: Cog) -> None:

@@ -18,8 +18,8 @@ from xuncert.io.write import labels, qgis
 from xuncert.io.write.place import place_of
 from xuncert.io.write.qgis import QgisLayer
 from xuncert.io.write.ramps import PROBABILITY, VALUE, Ramp, ramp_for, spread_of
-from xuncert.io.write.raster_files import with_relations
-from xuncert.io.write.tables import rows_of
+from xuncert.io.write.raster_files import MAX_STEP_FILES, middle_level, with_relations
+from xuncert.io.write.rows import rows_of
 
 _DRAWN_FIRST = ("exceedance", "probability", "peak_probability", "forecast")
 _NOT_DRAWN = ("extrapolated", "data_share", "x", "y")
@@ -96,11 +96,16 @@ def _fields(ds: xr.Dataset, dim: Any) -> list[Field]:
         parts = itertools.product(*(labels.name_parts(array[d]) for d in across))
         event = name in ("exceedance", "probability") and "threshold" in array.coords
         named = ["threshold"] * (event and not array["threshold"].ndim) + across
+        drawn = {dim: _drawn_positions(array[dim]) for dim in across}
         legends, ramp = labels.legends(name, array, named), ramp_for(name, array.attrs)
         is_map = name in arrays and dim in array.dims and array.dtype.kind == "f"
+        is_map = is_map and name not in _NOT_DRAWN
         for index, part, legend in zip(np.ndindex(values.shape[:-1]), parts, legends, strict=True):
-            is_drawn = is_map and name not in _NOT_DRAWN and _is_middle(array, across, index)
-            title, column = ", ".join(legend) * is_drawn, _storable(pd.Series(values[index]))
+            is_drawn = is_map and all(k in drawn[d] for d, k in zip(across, index, strict=True))
+            title, column = (
+                ", ".join(legend) * is_drawn,
+                _storable(pd.Series(values[index], copy=False)),
+            )
             units = labels.units_of(array)
             fields.append(
                 Field("_".join([str(name), *part]), str(name), title, units, column, ramp)
@@ -108,11 +113,12 @@ def _fields(ds: xr.Dataset, dim: Any) -> list[Field]:
     return fields + [Field(TAILS_KEY, TAILS_KEY, "", "", OMITTED)] * is_marked
 
 
-def _is_middle(array: xr.DataArray, dims: list[Any], index: tuple[int, ...]) -> bool:
-    """Of quantiles, only the level nearest to the median is drawn."""
-    if "quantile" not in dims:
-        return True
-    return bool(index[dims.index("quantile")] == np.abs(array["quantile"].values - 0.5).argmin())
+def _drawn_positions(labels: xr.DataArray) -> set[int]:
+    """Of quantiles, the level nearest to the median; of many steps, some that are evenly spaced."""
+    if labels.name == "quantile":
+        return {middle_level(labels)}
+    count = min(labels.size, MAX_STEP_FILES) if labels.name == "step" else labels.size
+    return set(np.linspace(0, labels.size - 1, count).round().astype(int).tolist())
 
 
 def _storable(column: pd.Series) -> pd.Series:

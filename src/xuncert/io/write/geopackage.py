@@ -12,7 +12,7 @@ from xuncert.errors import OutputError
 from xuncert.io.write import labels, qgis
 from xuncert.io.write.fields import field_layers, fields_of_hotspots, fields_of_sites
 from xuncert.io.write.qgis import QgisLayer
-from xuncert.io.write.tables import with_attributes
+from xuncert.io.write.rows import batches_of, with_attributes
 from xuncert.io.write.targets import Labelled, StrPath, absolute_path, atomic_write
 from xuncert.messages import shortlist
 
@@ -36,23 +36,28 @@ def write_geopackage(obj: Labelled, path: StrPath) -> list[QgisLayer]:
         raise OutputError("A GeoPackage needs an extra: pip install 'xuncert[vector]'") from None
     ds, name = as_dataset(obj), labels.file_safe(Path(path).stem)
     features, fields = fields_of_hotspots(ds) if "geometry" in ds.data_vars else fields_of_sites(ds)
-    table = with_attributes(pd.DataFrame({f.name: f.values for f in fields}), features.table)
+    table = with_attributes(
+        pd.DataFrame({f.name: f.values for f in fields}, copy=False), features.table
+    )
     check_limit(table.shape[1], MAX_FIELDS, "columns", "Select fewer steps, or use to_csv().")
     taken = {column.casefold() for column in table}
     fid, geometry = (_free_name(stem, taken) for stem in ("fid", "geom"))
-    frame = geopandas.GeoDataFrame(
-        table.assign(**{geometry: features.shapes}), geometry=geometry, crs=features.crs
-    )
     layers = field_layers(fields, features, Path(path).name, name)
     with atomic_write(path, obj) as draft:
         _refuse_other_layers(absolute_path(path), name)
         file = draft.with_suffix(".gpkg")
         options = {"FID": fid, "GEOMETRY_NAME": geometry}
         try:
-            # Version 1.2 opens without a warning in older releases of QGIS.
-            pyogrio.write_dataframe(
-                frame, file, name, dataset_options={"VERSION": "1.2"}, layer_options=options
-            )
+            for number, rows in enumerate(batches_of(table)):
+                shapes = {geometry: features.shapes[rows.index]}
+                frame = geopandas.GeoDataFrame(
+                    rows.assign(**shapes), geometry=geometry, crs=features.crs
+                )
+                # Version 1.2 opens without a warning in older releases of QGIS.
+                pyogrio.write_dataframe(
+                    frame, file, name, append=number > 0, dataset_options={"VERSION": "1.2"},
+                    layer_options=options,
+                )  # fmt: skip
             if layers:
                 pyogrio.write_dataframe(_style_table(layers[0], name, geometry), file, _STYLES)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:

@@ -25,7 +25,7 @@ from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, survey, wr
 from xuncert.io.write.fields import field_layers, fields_of_sites
 from xuncert.io.write.geopackage import write_geopackage
 from xuncert.io.write.keeper import current_keeper
-from xuncert.io.write.overlays import DEGREES
+from xuncert.io.write.overlays import DEGREES, overlays_for
 from xuncert.io.write.place import Place, RasterGrid, place_of, raster_of
 from xuncert.io.write.qgis import QgisLayer
 from xuncert.io.write.ramps import APPLICABLE, spread_of
@@ -99,7 +99,9 @@ def layers_plan(
     if place is not None and grid is not None:
         return paths + (yield from _write_rasters(ds, place, grid, Path(folder), None, on_top))
     if on_top:
-        paths += targets.write_text(qgis.qlr(on_top, None), Path(folder, TREE))
+        maps = [layer for layer in on_top if not layer.is_overlay]
+        overlaid = [*overlays_for(overlays, maps, {}), *maps]
+        paths += targets.write_text(qgis.qlr(overlaid, None), Path(folder, TREE))
     return paths
 
 
@@ -155,7 +157,7 @@ def _write_rasters(
     with targets.draft_folder(target, folder / (one_file or "")) as drafts:
         series = series_in(ds, place)
         copies = {s: _create_disk_array(s, drafts / f"{i}.raw") for i, s in enumerate(series)}
-        files = _list_files(copies)
+        files = _list_files(copies, may_stack=one_file is None)
         files = files if one_file is None else [_join_files(files, one_file)]
         targets.refuse_inputs([target / file.name for file in files], ds)
         targets.require_room(drafts, sum(s.array.size * copies[s].dtype.itemsize for s in series))
@@ -167,7 +169,7 @@ def _write_rasters(
         shelf = keeper.shelf() or drafts
         unpublished = {f.name for f in files if not keeper.has_finished(target / f.name)}
         cogs = [
-            Cog(shelf / f.name, f.bands, grid, wkt, f.holds_classes)
+            Cog(shelf / f.name, f.bands, grid, wkt, f.holds_classes, f.raster.band_per_step)
             for f in files
             if f.name in unpublished and not (shelf / f.name).exists()
         ]
@@ -179,7 +181,7 @@ def _write_rasters(
             found = yield [delayed(task, traverse=False)() for task in tasks]
         else:
             found = on_threads(operator.call, tasks, thread_count())
-        layers = _style_layers(files, found[: len(files)], timed=one_file is None)
+        layers = _style_layers(files, found[: len(files)])
         if one_file is None:  # the old tree must not load a mix of two runs
             targets.withdraw(target / TREE, qgis.is_own_xml)
         names = []
@@ -191,12 +193,8 @@ def _write_rasters(
             _publish_xml(qgis.qml(layer), drafts, target / style)
             names += [layer.file, style]
         if one_file is None:
-            periods = {layer.subject: layer.period for layer in layers}
-            dated = [
-                layer._replace(period=periods.get(layer.subject)) if layer.is_overlay else layer
-                for layer in on_top
-            ]
-            _publish_xml(qgis.qlr([*dated, *layers], place.crs), drafts, target / TREE)
+            tree = _tree(files, layers, on_top)
+            _publish_xml(qgis.qlr(tree, place.crs), drafts, target / TREE)
             names.append(TREE)
     return [folder / name for name in names]
 
@@ -206,11 +204,11 @@ def _create_disk_array(series: MapSeries, path: Path) -> DiskArray:
     return DiskArray(path, 0, series.array.shape, np.result_type(series.array.dtype, np.float32))
 
 
-def _list_files(copies: dict[MapSeries, DiskArray]) -> list[_OutputFile]:
+def _list_files(copies: dict[MapSeries, DiskArray], may_stack: bool) -> list[_OutputFile]:
     files, uses = [], Counter[str]()
     for series, copy in copies.items():
         planes = copy._replace(shape=(series.count, *copy.shape[-2:]))
-        for raster in series.files():
+        for raster in series.files(may_stack and series.has_many_steps):
             uses[key := raster.stem.casefold()] += 1  # `a b` and `A/b` are both written `a-b`
             name = f"{raster.stem}~{uses[key]}.tif" if uses[key] > 1 else f"{raster.stem}.tif"
             bands = [
@@ -238,8 +236,9 @@ def _surveys(files: list[_OutputFile]) -> list[Callable[[], list[Array]]]:
     for file in files:
         levels = file.series.array.sizes.get("quantile", 1)
         own = [band for band in file.bands if band.source.path == file.bands[0].source.path]
+        shown = own if file.raster.band_per_step else own[file.raster.level :: levels]
         size = max(_SAMPLE * levels // file.series.count, _LEAST_PER_MAP)
-        tasks.append(partial(_survey_bands, own[file.series.shown_band - 1 :: levels], size))
+        tasks.append(partial(_survey_bands, shown, size))
     return tasks
 
 
@@ -247,30 +246,46 @@ def _survey_bands(bands: list[Band], size: int) -> list[Array]:
     return [survey(band, size) for band in bands]
 
 
-def _style_layers(
-    files: list[_OutputFile], surveys: list[list[Array]], timed: bool
-) -> list[QgisLayer]:
-    """Style the files, with one colour range for all the files of a variable."""
-    found: dict[MapSeries, list[Array]] = defaultdict(list)
+def _style_layers(files: list[_OutputFile], surveys: list[list[Array]]) -> list[QgisLayer]:
+    """Style the files, with one range of colours for all the steps of a variable and level."""
+    found: dict[tuple[MapSeries, int], list[Array]] = defaultdict(list)
     for file, own in zip(files, surveys, strict=True):
-        found[file.series] += own
-    styles = {}
-    for series, own in found.items():
-        sample, extremes = np.concatenate([a[2:] for a in own]), np.array([a[:2] for a in own])
-        spread = spread_of(sample, extremes)
-        styles[series] = qgis.raster_style(series.ramp, spread, series.units, series.shown_band)
-    return [
-        QgisLayer(
-            name,
-            raster.groups,
-            raster.title + raster.remark,
-            styles[series],
-            raster.period if timed else None,
-            is_overlay=series.ramp is APPLICABLE and len(found) > 1,
-            subject=raster.title,
-        )
-        for name, series, raster, *_ in files
-    ]
+        found[file.series, file.raster.level] += own
+    spreads = {
+        key: spread_of(np.concatenate([a[2:] for a in own]), np.array([a[:2] for a in own]))
+        for key, own in found.items()
+    }
+    layers = []
+    for name, series, raster, *_ in files:
+        spread, plane = spreads[series, raster.level], raster.planes[raster.shown]
+        style = qgis.raster_style(series.ramp, spread, series.units, raster.shown + 1)
+        *groups, last = plane.legend
+        layer = QgisLayer(
+            name, tuple(groups), plane.title + plane.remark, style, plane.period,
+            is_overlay=series.ramp is APPLICABLE and len(found) > 1, subject=plane.title,
+        )  # fmt: skip
+        if raster.band_per_step:
+            layer = layer._replace(
+                groups=tuple(groups[:-1]),
+                title=f"{', '.join(groups)}: a band per step, from {last}",
+                period=None,
+                band_periods=[each.period for each in raster.planes],
+            )
+        layers.append(layer)
+    return layers
+
+
+def _tree(
+    files: list[_OutputFile], layers: list[QgisLayer], on_top: Sequence[QgisLayer]
+) -> list[QgisLayer]:
+    """The layers of `layers.qlr`. Of quantiles, it has the level nearest to the median."""
+    maps, steps = [], {}
+    for file, layer in zip(files, layers, strict=True):
+        if file.raster.level == file.series.middle_level:
+            maps.append(layer)
+        if file.raster.band_per_step:
+            steps[layer.subject] = [plane.title for plane in file.raster.planes]
+    return [*overlays_for(on_top, maps, steps), *maps]
 
 
 def _publish_xml(text: str, drafts: Path, final: Path) -> None:

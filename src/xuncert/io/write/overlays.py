@@ -1,7 +1,7 @@
 """Make the layers that mark places on top of the maps: hotspots, and the samples of a survey."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from xuncert.cube.crs import parse_crs
 from xuncert.cube.dims import space_dims
 from xuncert.io.write import labels, qgis
 from xuncert.io.write.qgis import QgisLayer
-from xuncert.io.write.raster_files import with_relations
+from xuncert.io.write.raster_files import MAX_STEP_FILES, with_relations
 
 DEGREES = "EPSG:4326"
 """The CRS of every GeoJSON file."""
@@ -38,19 +38,42 @@ def hotspot_layers(
     file: Path, rows: Mapping[str, tuple[int, int]], least: float, at_sites: bool
 ) -> list[QgisLayer]:
     """A layer of outlines for each map that has hotspots. `rows` is from `hotspot_rows`."""
-    return [
-        QgisLayer(
-            file.name,
-            ("hotspots",),
-            f"hotspots of {title}",
-            qgis.outline_style(f"chance of {least:g} or more", first, last, at_sites),
-            None,
-            qgis.VectorSource(None, str(first), parse_crs(DEGREES)),
-            is_overlay=True,
-            subject=title,
-        )
-        for title, (first, last) in rows.items()
-    ]
+    layers = []
+    for title, (first, last) in rows.items():
+        outline = qgis.Outline(f"chance of {least:g} or more", first, last, at_sites)
+        source = qgis.VectorSource(None, str(first), parse_crs(DEGREES))
+        style, name = qgis.outline_style(outline), f"hotspots of {title}"
+        layers.append(
+            QgisLayer(
+                file.name, ("hotspots",), name, style, None, source,
+                is_overlay=True, subject=title, outline=outline,
+            )
+        )  # fmt: skip
+    return layers
+
+
+def overlays_for(
+    overlays: Sequence[QgisLayer], maps: Sequence[QgisLayer], steps: Mapping[str, Sequence[str]]
+) -> list[QgisLayer]:
+    """The overlays, with the dates of their maps.
+
+    `steps` has the subject of each band, by the subject of a layer with a band per step. The
+    outlines of all those bands become one layer. Of outlines whose map is no layer, the first few
+    are kept: QGIS reads the whole file for each.
+    """
+    outlines = {layer.subject: layer for layer in overlays if layer.outline}
+    found = [layer for layer in overlays if not layer.outline]
+    for shown in maps:
+        own = [outlines.pop(subject, None) for subject in steps.get(shown.subject, [shown.subject])]
+        layer = next(filter(None, own), None)
+        if layer and layer.outline and shown.band_periods:
+            rows = [each and each.outline for each in own]
+            dated = [(p, each) for p, each in zip(shown.band_periods, rows, strict=True) if p]
+            style = qgis.outline_style(rows[0] or layer.outline._replace(last=-1), dated)
+            layer = layer._replace(title=f"hotspots of {shown.title}", style=style)
+        if layer:
+            found.append(layer._replace(period=shown.period, subject=shown.subject))
+    return [*found, *itertools.islice(outlines.values(), MAX_STEP_FILES)]
 
 
 def sample_layer(file: Path) -> QgisLayer:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.sax.saxutils import escape
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _CLASSES = 10
+_BAND_SLIDER_VERSION = 33800
+"""From QGIS 3.38, the time slider can choose the band of a raster."""
 _NO_DATA, _OUTLINE = "#d4d4d4", "#404040"
 _HOTSPOT, _VEIL_ALPHA = "#000000", 170
 _QML_START = '<!DOCTYPE qgis>\n<qgis version="3.22.0">'
@@ -31,11 +33,21 @@ class VectorSource(NamedTuple):
     crs: "pyproj.CRS | None"
 
 
+class Outline(NamedTuple):
+    """The rows of a file, from `first` to `last`, that a layer rings, and their legend."""
+
+    label: str
+    first: int
+    last: int
+    at_sites: bool
+
+
 class QgisLayer(NamedTuple):
     """A file beside the `.qlr`, with its place in the tree, its style as XML, and its dates.
 
     An overlay is drawn on top of whichever map is switched on. `subject` says what a map shows, or
-    which map an overlay belongs to.
+    which map an overlay belongs to. If the time slider chooses the band, `band_periods` has the
+    dates of each.
     """
 
     file: str
@@ -46,6 +58,8 @@ class QgisLayer(NamedTuple):
     vector: VectorSource | None = None
     is_overlay: bool = False
     subject: str = ""
+    band_periods: Sequence[Period | None] = ()
+    outline: Outline | None = None
 
     @property
     def source(self) -> str:
@@ -122,11 +136,27 @@ def vector_style(ramp: Ramp, spread: Spread, units: str, column: str, dimension:
     return _rules([*tests, "ELSE"], [*words, "no data"], looks, dimension)
 
 
-def outline_style(label: str, first: int, last: int, at_sites: bool) -> str:
-    """Build a style that rings the features from row `first` to row `last`, and hides the rest."""
+def outline_style(outline: Outline, dated: Sequence[tuple[Period, Outline | None]] = ()) -> str:
+    """Build a style that rings some rows, and hides the rest.
+
+    While the time slider is on, it rings those of the latest period in `dated` that has begun. QGIS
+    chooses a raster's band by the same rule.
+    """
     look: dict[str, Any] = {"outline_color": _HOTSPOT, "outline_width": 0.5}
-    look |= {"color": "0,0,0,0", "size": 4} if at_sites else {"style": "no"}
-    return _rules([f"$id >= {first} AND $id <= {last}"], [label], [look], 0 if at_sites else 2)
+    look |= {"color": "0,0,0,0", "size": 4} if outline.at_sites else {"style": "no"}
+    test = _rows_test(outline)
+    if dated:
+        cases = "".join(
+            f"WHEN @map_end_time > to_datetime('{start}Z') THEN {_rows_test(own)} "
+            for (start, _), own in sorted(dated, key=lambda pair: pair[0], reverse=True)
+        )
+        is_fixed = f"@map_end_time IS NULL OR @qgis_version_no < {_BAND_SLIDER_VERSION}"
+        test = f"CASE WHEN {is_fixed} THEN {test} {cases}END"
+    return _rules([test], [outline.label], [look], 0 if outline.at_sites else 2)
+
+
+def _rows_test(outline: Outline | None) -> str:
+    return f"$id >= {outline.first} AND $id <= {outline.last}" if outline else "FALSE"
 
 
 def dot_style() -> str:
@@ -161,18 +191,26 @@ def _symbol(number: int, look: dict[str, Any], dimension: int) -> str:
     return _tag("symbol", layer, name=number, type=kind, alpha=1)
 
 
-def _temporal_xml(period: Period | None) -> str:
-    """Build the element that ties a layer to the time slider."""
-    if period is None:
+def _temporal_xml(layer: QgisLayer) -> str:
+    """Build the element that ties a layer, or each of its bands, to the time slider."""
+    ranges = [
+        _tag("range", band=k, begin=f"{p[0]}Z", end=f"{p[1]}Z", includeBeginning=1, includeEnd=0)
+        for k, p in enumerate(layer.band_periods, 1)
+        if p is not None
+    ]
+    if ranges:
+        return _tag("temporal", _tag("ranges", *ranges), enabled=1, mode=3, fetchMode=0)
+    if layer.period is None:
         return ""
     # QGIS includes both ends of a range, so a map ends a second before the next one begins.
-    start, end = period[0], period[1] - np.timedelta64(1, "s")
+    start, end = layer.period[0], layer.period[1] - np.timedelta64(1, "s")
     span = _tag("fixedRange", _tag("start", f"{start}Z"), _tag("end", f"{end}Z"))
     return _tag("temporal", span, enabled=1, mode=0, fetchMode=0)
 
 
 def qml(layer: QgisLayer) -> str:
-    return f"<!DOCTYPE qgis>\n{_tag('qgis', layer.style, version='3.22.0')}\n"
+    slider = _temporal_xml(layer) if layer.band_periods else ""
+    return f"<!DOCTYPE qgis>\n{_tag('qgis', layer.style, slider, version='3.22.0')}\n"
 
 
 def qlr(layers: list[QgisLayer], crs: "pyproj.CRS | None") -> str:
@@ -187,7 +225,7 @@ def qlr(layers: list[QgisLayer], crs: "pyproj.CRS | None") -> str:
             _srs(layer.vector.crs if layer.vector else crs),
             _tag("provider", "ogr" if layer.vector else "gdal"),
             layer.style,
-            _temporal_xml(layer.period),
+            _temporal_xml(layer),
             type="vector" if layer.vector else "raster",
         )
         for layer in layers

@@ -1,4 +1,8 @@
-"""Divide a Dataset into raster files: one per variable, init, step and threshold."""
+"""Divide a Dataset into raster files: one per variable, init, step and threshold.
+
+Such a file has a band per level. With many steps it is the other way round: a file per level, with
+a band per step.
+"""
 
 import itertools
 import math
@@ -13,11 +17,14 @@ from xuncert.cube.distribution import drop_distribution_coords
 from xuncert.cube.marks import OMITTED, TAILS_KEY, needs_more_than_quantiles
 from xuncert.errors import LimitError, OutputError
 from xuncert.io.write import labels
+from xuncert.io.write.cog import MAX_BANDS
 from xuncert.io.write.place import Place
 from xuncert.io.write.ramps import ramp_for
 
 MAX_MAPS = 1_000_000
 """The most `y, x` planes of one variable that a call writes."""
+MAX_STEP_FILES = 24
+"""Up to this many steps, each has files of its own."""
 
 Period = tuple[np.datetime64, np.datetime64]
 _NAMED_SCALARS = ("threshold", "quantile")
@@ -26,11 +33,30 @@ _OF_NO_EVENT = ("forecast", "predictive_sd", "residual_sd", "residual_mean", "re
 
 
 class Plane(NamedTuple):
-    """One `y, x` plane of a variable, which becomes one band."""
+    """One `y, x` plane of a variable, which becomes one band.
+
+    Attributes:
+        position: Its place among the variable's planes.
+        description, tags: Those of the band.
+        legend: What it shows, and then its other captions.
+        period: When the time slider shows it, if it has a date.
+    """
 
     position: int
     description: str
     tags: dict[str, str]
+    legend: list[str]
+    period: Period | None
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.legend)
+
+    @property
+    def remark(self) -> str:
+        """What follows the title in the layer tree."""
+        date = f" ({self.tags['valid_time']})" if "valid_time" in self.tags else ""
+        return date + ", untested" * (self.tags.get("tested") in ("False", "0"))
 
 
 class RasterFile(NamedTuple):
@@ -38,19 +64,20 @@ class RasterFile(NamedTuple):
 
     Attributes:
         stem: Its name, without the suffix.
-        groups: The titles of the groups around it in the layer tree.
-        title: What it shows, in full.
-        remark: What follows the title in the layer tree.
         planes: Its bands.
-        period: When the time slider shows it, if it has a date.
+        level: The position of the quantile level that its style draws; 0 if there are no levels.
+        band_per_step: Whether the bands are steps, and not levels.
     """
 
     stem: str
-    groups: tuple[str, ...]
-    title: str
-    remark: str
     planes: list[Plane]
-    period: Period | None
+    level: int
+    band_per_step: bool
+
+    @property
+    def shown(self) -> int:
+        """The position of the band that its style draws."""
+        return 0 if self.band_per_step else self.level
 
 
 class MapSeries:
@@ -70,11 +97,13 @@ class MapSeries:
             )
 
     @property
-    def shown_band(self) -> int:
-        """The band that the style draws, from 1: the level nearest to the median."""
-        if "quantile" not in self.dims or self.array["quantile"].dtype.kind != "f":
-            return 1
-        return int(np.abs(self.array["quantile"].values - 0.5).argmin()) + 1
+    def middle_level(self) -> int:
+        """The position of the level that the layer tree draws."""
+        return middle_level(self.array["quantile"]) if "quantile" in self.dims else 0
+
+    @property
+    def has_many_steps(self) -> bool:
+        return self.array.sizes.get("step", 1) > MAX_STEP_FILES
 
     @property
     def holds_classes(self) -> bool:
@@ -97,32 +126,43 @@ class MapSeries:
             attrs = self.array["threshold"].attrs
             shared |= {f"threshold_{k}": str(attrs[k]) for k in ("relation", "units") if k in attrs}
         suffix = f" ({self.units})" if self.units else ""
+        legends = labels.legends(self.name, self.array, [*scalars, *self.dims])
+        named = zip(itertools.product(*captions), legends, self._periods(), strict=True)
         return [
             Plane(
                 position,
                 ", ".join([str(self.name), *phrases]) + suffix,
                 shared | {str(name): texts[position] for name, texts in tags.items()},
+                legend,
+                period,
             )
-            for position, phrases in enumerate(itertools.product(*captions))
+            for position, (phrases, legend, period) in enumerate(named)
         ]
 
-    def files(self) -> Iterator[RasterFile]:
-        named = [*self._scalars(), *(dim for dim in self.dims if dim != "quantile")]
-        parts = itertools.product(*(labels.name_parts(self.array[name]) for name in named))
-        shown = self.array.isel(quantile=[self.shown_band - 1], missing_dims="ignore")
-        legends = labels.legends(self.name, shown, [*self._scalars(), *self.dims])
-        planes, periods = self.planes(), self._periods()
-        bands = self.array.sizes.get("quantile", 1)
+    def files(self, band_per_step: bool) -> Iterator[RasterFile]:
+        planes, levels = self.planes(), self.array.sizes.get("quantile", 1)
+        middle = self.middle_level
         is_quantiles = self.name == "forecast" and "quantile" in self.array.coords
         stem = "quantiles" if is_quantiles else labels.file_safe(self.name)
-        for first, part, legend in zip(itertools.count(0, bands), parts, legends):
-            tags = planes[first].tags
-            remark = f" ({tags['valid_time']})" if "valid_time" in tags else ""
-            remark += ", untested" * (tags.get("tested") in ("False", "0"))
-            yield RasterFile(
-                "_".join([stem, *part]), tuple(legend[:-1]), ", ".join(legend), remark,
-                planes[first : first + bands], periods[first],
-            )  # fmt: skip
+        for parts, positions in self._split("step" if band_per_step else "quantile"):
+            level = positions[0] % levels if band_per_step else middle
+            own = [planes[position] for position in positions]
+            yield RasterFile("_".join([stem, *parts]), own, level, band_per_step)
+
+    def _split(self, band_dim: str) -> Iterator[tuple[tuple[str, ...], list[int]]]:
+        """The parts of each file's name, and the positions of its planes along `band_dim`."""
+        positions = xr.Variable(self.dims, np.arange(self.count).reshape(self.array.shape[:-2]))
+        others = [dim for dim in self.dims if dim != band_dim]
+        rows = positions.transpose(*others, ...).values.reshape(
+            -1, positions.sizes.get(band_dim, 1)
+        )
+        names = (labels.name_parts(self.array[name]) for name in (*self._scalars(), *others))
+        starts = range(0, rows.shape[1], MAX_BANDS)
+        firsts = labels.name_parts(self.array[band_dim]) if len(starts) > 1 else None
+        for parts, row in zip(itertools.product(*names), rows.tolist(), strict=True):
+            for start in starts:
+                own = (*parts, f"from-{firsts[start]}") if firsts else parts
+                yield own, row[start : start + MAX_BANDS]
 
     def _scalars(self) -> list[Hashable]:
         coords = self.array.coords
@@ -166,6 +206,11 @@ class MapSeries:
         if steps.dtype.kind in "iuf":
             return "units" not in steps.attrs and bool(((steps > 1800) & (steps < 2400)).all())
         return True
+
+
+def middle_level(levels: xr.DataArray) -> int:
+    """The position of the level nearest to the median."""
+    return int(np.abs(levels.values - 0.5).argmin()) if levels.dtype.kind == "f" else 0
 
 
 def series_in(ds: xr.Dataset, place: Place) -> list[MapSeries]:

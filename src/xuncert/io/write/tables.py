@@ -1,37 +1,44 @@
-"""Write results at sites, and tables of scores, as CSV or GeoJSON."""
+"""Write results at sites, and tables of scores, as CSV or GeoJSON, a batch of rows at a time."""
 
+import csv
+import itertools
 import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import pandas as pd
 import xarray as xr
 
-from xuncert.cube.crs import crs_of, grid_mappings, parse_crs
+from xuncert.cube.crs import crs_of, parse_crs
 from xuncert.cube.dims import as_dataset
-from xuncert.cube.distribution import drop_distribution_coords
-from xuncert.cube.marks import mark_table
-from xuncert.cube.tables import columns_along
 from xuncert.errors import OutputError
 from xuncert.io.features import features_of
-from xuncert.io.write.outlines import points_in_degrees, shape_in_degrees
-from xuncert.io.write.place import place_of
+from xuncert.io.write.outlines import ToDegrees, points_in_degrees, shape_in_degrees
+from xuncert.io.write.place import Place, place_of
+from xuncert.io.write.rows import row_batches, with_attributes, with_index_as_columns
 from xuncert.io.write.targets import Labelled, StrPath, atomic_write
+from xuncert.typing import Array
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_PLAIN_NUMBERS = "fd" + np.typecodes["AllInteger"]
+_Geometries = Callable[[pd.DataFrame], Iterable[str]]
+"""From a batch of rows to the GeoJSON geometry of each."""
 
 
 def to_csv(table: pd.DataFrame | Labelled, path: StrPath) -> list[Path]:
     """Save a table, with a `'` before any text that a spreadsheet would run as a formula."""
-    frame = rows_of(table)
-    if not isinstance(table, pd.DataFrame) and (features := features_of(table)) is not None:
-        frame = with_attributes(frame, features.table.loc[frame["site"]])
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biufMm":
-            frame.isetitem(position, frame.iloc[:, position].map(_escape_formula))
-    with atomic_write(path, None if isinstance(table, pd.DataFrame) else table) as draft:
-        frame.rename(columns=_escape_formula).to_csv(draft, index=False)
+    source = None if isinstance(table, pd.DataFrame) else table
+    with atomic_write(path, source) as draft, draft.open("w", encoding="utf-8", newline="") as out:
+        writer = csv.writer(out, lineterminator=os.linesep)
+        for number, rows in enumerate(_with_zone_attributes(_with_dates_as_text(table))):
+            if not number:
+                writer.writerow(map(_escape_formula, rows.columns))
+            writer.writerows(zip(*(_csv_fields(column) for _, column in rows.items()), strict=True))
     return [Path(path)]
 
 
@@ -44,81 +51,62 @@ def to_geojson(obj: pd.DataFrame | Labelled, path: StrPath, crs: Any = None) -> 
         path: The file to write.
         crs: The CRS of the coordinates, if `obj` states none.
     """
-    is_table = isinstance(obj, pd.DataFrame)
-    frame = rows_of(obj)
-    if "geometry" in frame:
-        transform = _to_degrees(crs or obj.attrs.get("crs") or (None if is_table else crs_of(obj)))
-        shapes = [shape_in_degrees(shape, transform) for shape in frame.pop("geometry")]
-    elif not is_table and (zones := features_of(obj)) is not None:
-        transform, rows = (
-            _to_degrees(zones.crs or crs),
-            zones.table.index.get_indexer(frame["site"]),
-        )
-        outlines = [shape_in_degrees(shape, transform) for shape in zones.shapes]
-        shapes, frame = [outlines[k] for k in rows], with_attributes(frame, zones.table.iloc[rows])
-    else:
-        shapes = _points(obj, frame, crs)
-    features = (
-        f'{{"type":"Feature","geometry":{json.dumps(shape)},"properties":{properties}}}'
-        for shape, properties in zip(shapes, _records(frame), strict=False)
-    )
-    with (
-        atomic_write(path, None if is_table else obj) as draft,
-        draft.open("w", encoding="utf-8") as out,
-    ):
+    source = None if isinstance(obj, pd.DataFrame) else obj
+    batches = _with_zone_attributes(obj)
+    first = next(batches)
+    geometries, separator = _geometries(obj, first.columns, crs), ""
+    with atomic_write(path, source) as draft, draft.open("w", encoding="utf-8") as out:
         out.write('{"type":"FeatureCollection","features":[\n')
-        out.write(",\n".join(features))
+        for rows in itertools.chain([first], batches):
+            records = _records(rows.drop(columns="geometry", errors="ignore"))
+            for shape, properties in zip(geometries(rows), records, strict=False):
+                out.write(
+                    f'{separator}{{"type":"Feature","geometry":{shape},"properties":{properties}}}'
+                )
+                separator = ",\n"
         out.write("\n]}\n")
     return [Path(path)]
 
 
-def rows_of(obj: pd.DataFrame | Labelled) -> pd.DataFrame:
-    """Make a new table with a row per case, and a column per variable and level."""
+def _with_zone_attributes(obj: pd.DataFrame | Labelled) -> Iterator[pd.DataFrame]:
+    zones = None if isinstance(obj, pd.DataFrame) else features_of(obj)
+    for rows in row_batches(obj):
+        yield rows if zones is None else with_attributes(rows, zones.table.loc[rows["site"]])
+
+
+def _geometries(obj: pd.DataFrame | Labelled, columns: pd.Index, crs: Any) -> _Geometries:
+    is_table = isinstance(obj, pd.DataFrame)
+    if "geometry" in columns:
+        transform = _to_degrees(crs or obj.attrs.get("crs") or (None if is_table else crs_of(obj)))
+        return lambda rows: _outline_texts(rows["geometry"], transform)
+    if not isinstance(obj, pd.DataFrame) and (zones := features_of(obj)) is not None:
+        texts = _outline_texts(zones.shapes, _to_degrees(zones.crs or crs))
+        return lambda rows: (texts[k] for k in zones.table.index.get_indexer(rows["site"]))
     if isinstance(obj, pd.DataFrame):
-        return obj.reset_index(drop=all(n is None or n in obj.columns for n in obj.index.names))
-    ds = as_dataset(obj)
-    if "site" in ds.dims:  # a table of classes would repeat every row
-        ds = ds.drop_dims("observed_category", errors="ignore")
-    ds = drop_distribution_coords(ds).drop_vars(grid_mappings(ds)).compute()
-    sizes = {dim: n for dim, n in {**ds.coords.sizes, **ds.sizes}.items() if dim != "quantile"}
-    labels, values = columns_along(ds, sizes)
-    return mark_table(pd.DataFrame(labels | values), ds)
-
-
-def with_attributes(results: pd.DataFrame, attributes: pd.DataFrame) -> pd.DataFrame:
-    """The results, with the user's attributes of each row after its `site`.
-
-    An attribute that has a result's name gets a suffix, whatever its case: a GIS ignores that.
-    """
-    taken, columns = {str(name).casefold() for name in results}, {}
-    for name, column in attributes.items():
-        if not (name == attributes.index.name == "site"):
-            while name.casefold() in taken:
-                name += "_zone"
-            taken.add(name.casefold())
-            columns[name] = column.array
-    split = list(results).index("site") + 1 if "site" in results else 0
-    parts = results.iloc[:, :split], pd.DataFrame(columns, results.index), results.iloc[:, split:]
-    return pd.concat(parts, axis=1)
-
-
-def _points(obj: pd.DataFrame | Labelled, frame: pd.DataFrame, crs: Any) -> list[Any]:
-    if isinstance(obj, pd.DataFrame):
-        numbers = frame.select_dtypes("number")
+        numbers = next(row_batches(obj)).select_dtypes("number")
         ds = xr.Dataset(coords={name: (" ", column.to_numpy()) for name, column in numbers.items()})
     else:
         ds = as_dataset(obj)
-    place = place_of(ds)
-    if place is None:
+    if (place := place_of(ds)) is None:
         raise OutputError(
             "GeoJSON needs the coordinates x and y, or longitude and latitude, and this has "
-            f"{list(frame.columns)}. Write it with to_csv()."
+            f"{list(columns)}. Write it with to_csv()."
         )
-    x, y = (frame[n].to_numpy(float) * place.scale(a) for n, a in ((place.x, "x"), (place.y, "y")))
-    pairs = points_in_degrees(x, y, _to_degrees(crs or place.crs or obj.attrs.get("crs")))
+    return partial(_point_texts, place, _to_degrees(crs or place.crs or obj.attrs.get("crs")))
+
+
+def _outline_texts(shapes: Iterable[Any], transform: ToDegrees) -> list[str]:
+    return [json.dumps(shape_in_degrees(shape, transform)) for shape in shapes]
+
+
+def _point_texts(place: Place, transform: ToDegrees, rows: pd.DataFrame) -> list[str]:
+    x, y = (rows[n].to_numpy(float) * place.scale(a) for n, a in ((place.x, "x"), (place.y, "y")))
+    pairs = points_in_degrees(x, y, transform)
     return [
-        {"type": "Point", "coordinates": pair} if known else None
-        for pair, known in zip(pairs.tolist(), np.isfinite(pairs.sum(axis=1)), strict=True)
+        f'{{"type":"Point","coordinates":[{lon},{lat}]}}' if known else "null"
+        for lon, lat, known in zip(
+            *map(_json_numbers, pairs.T), np.isfinite(pairs).all(axis=1).tolist(), strict=True
+        )
     ]
 
 
@@ -141,6 +129,47 @@ def _records(frame: pd.DataFrame) -> list[str]:
     options = {"date_format": "iso", "date_unit": "s", "default_handler": str}
     text = frame.to_json(orient="records", lines=True, double_precision=15, **options)
     return list(text.splitlines()) if len(frame.columns) else ["{}"] * len(frame)
+
+
+def _json_numbers(values: Array) -> list[str]:
+    """The shortest text that reads back as each number; `null` if it is not finite."""
+    native = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    text = orjson.dumps(native, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return text[1:-1].split(",") if len(values) else []
+
+
+def _csv_fields(column: pd.Series) -> list[Any]:
+    """pandas' own writer would take several times as long over the numbers."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.char in _PLAIN_NUMBERS):
+        return [*map(_escape_formula, column.to_numpy(object, copy=True, na_value=""))]
+    values = column.to_numpy()
+    texts = _json_numbers(values)
+    for row in np.flatnonzero(~np.isfinite(values)).tolist():
+        texts[row] = "" if np.isnan(values[row]) else str(values[row])
+    return texts
+
+
+def _with_dates_as_text(obj: pd.DataFrame | Labelled) -> pd.DataFrame | xr.Dataset:
+    """Format each whole column at once, or a batch of midnights alone would lose their times."""
+    if isinstance(obj, pd.DataFrame):
+        table = with_index_as_columns(obj)
+        for position, dtype in enumerate(table.dtypes):
+            if dtype.kind in "Mm":
+                table.isetitem(position, _date_texts(table.iloc[:, position]))
+        return table
+    ds = as_dataset(obj)
+    stacked = [dim for dim in ds.dims if dim in ds.xindexes and ds.xindexes.is_multi(dim)]
+    dates = {
+        name: (variable.dims, _date_texts(variable.values.ravel()).reshape(variable.shape))
+        for name, variable in ds.variables.items()
+        if variable.dtype.kind in "Mm" and not {*variable.dims} & {*stacked}
+    }
+    return ds.assign(dates)
+
+
+def _date_texts(dates: Any) -> Array:
+    codes, distinct = pd.factorize(dates)
+    return np.array([*pd.Index(distinct).astype(str), ""], object)[codes]
 
 
 def _escape_formula(value: Any) -> Any:
