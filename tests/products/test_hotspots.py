@@ -2,8 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import shapely
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from pyproj import Geod
+from scipy import ndimage
 from shapely.geometry import shape
 from synthetic import normal_forecast
 
@@ -106,3 +111,20 @@ def test_what_makes_no_sense_is_refused():
         normal_forecast().uncert.hotspots()
     with pytest.raises(InputError, match="between 0 and 1"):
         (100 * GROWING).uncert.hotspots()
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(arrays(bool, (3, 6, 7), elements=st.booleans(), fill=st.nothing()))
+def test_outlines_and_first_steps_are_those_of_the_cells(at_risk):
+    found = on_grid(at_risk, np.arange(6) + 0.5, np.arange(7) + 0.5, "EPSG:3035").uncert.hotspots()
+    expected = []
+    for step, own in enumerate(at_risk):
+        labels, count = ndimage.label(own)
+        for y, x in (np.nonzero(labels == k + 1) for k in range(count)):
+            cells = shapely.union_all(shapely.box(x, y, x + 1, y + 1)).normalize().simplify(0)
+            expected.append((step, at_risk[:, y, x].any(1).argmax(), cells.normalize().wkt))
+    outlines = shapely.from_geojson(found.geometry.values)
+    assert all(each.is_valid and each.exterior.is_ccw for each in outlines)
+    texts = [each.normalize().wkt for each in outlines]
+    rows = zip(found.step.values - 2025, found.first_step.values - 2025, texts, strict=True)
+    assert sorted(rows) == sorted(expected)

@@ -1,10 +1,10 @@
 """Connected areas at risk, measured and ranked.
 
 Each map of probabilities is reduced to a row per hotspot and a bit per cell. Once every step is
-done, those bits give each hotspot's outline and the first step at which it is at risk.
+done, those bits give the first step at which each hotspot is at risk.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,10 +40,17 @@ _COLUMNS = {
 
 
 class _MapHotspots(NamedTuple):
-    """One map's hotspots in the order of rank, and its cells at risk as packed bits."""
+    """One map's hotspots. Its places are numbered in map order.
+
+    Attributes:
+        columns: With a row per hotspot, in the order of rank.
+        at_risk: A packed bit per place.
+        runs: For each run of consecutive places in a hotspot: its start, its stop, and that row.
+    """
 
     columns: dict[str, Array]
     at_risk: Array
+    runs: Array
 
 
 def hotspots_plan(
@@ -67,15 +74,11 @@ def hotspots_plan(
     fill = partial(_find, places, float(probability), top)
     found = yield from compute(map_cases(fill, chances, *extra, dtype=object, core=space))
     found = found.transpose(..., "step")
-    rows = [
-        columns
-        | {
-            d: np.full(len(columns["rank"]), k)
-            for d, k in zip(found.dims, (*series, step), strict=True)
-        }
-        for series in np.ndindex(found.shape[:-1])
-        for step, columns in enumerate(_add_outlines(places, found.values[series]))
-    ]
+    rows = []
+    for series in np.ndindex(found.shape[:-1]):
+        for step, columns in enumerate(_with_first_steps(found.values[series])):
+            positions = zip(found.dims, (*series, step), strict=True)
+            rows.append(columns | {d: np.full(len(columns["rank"]), k) for d, k in positions})
     table = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
     units = {"area": {"units": places.area_units}}
     units |= {name: units_attr(a) for a in extra for name in ("exposure", "expected_exposure")}
@@ -119,13 +122,36 @@ def _find(places: Cells | Sites, least: float, top: int | None, maps: Array, *re
     *exposures, out = rest
     for index, chances in enumerate(maps):
         check_cases(chances)
-        at_risk = (chances >= chances.dtype.type(least))[np.ix_(*places.order)]
+        ordered = [
+            _in_map_order(places, each) for each in (chances, *(e[index] for e in exposures))
+        ]
+        at_risk = np.ascontiguousarray(ordered[0] >= chances.dtype.type(least))
         labels, cells = places.label(at_risk), np.flatnonzero(at_risk)
-        positions = np.unravel_index(cells, at_risk.shape)
-        own = tuple(order[each] for order, each in zip(places.order, positions, strict=True))
-        values = [chances[own], *(exposure[index][own] for exposure in exposures)]
-        columns = _measure(places, cells, labels.ravel()[cells] - 1, *values)
-        out[index] = _MapHotspots(_rank(columns, top), np.packbits(at_risk))
+        own = labels.ravel()[cells].astype(np.intp) - 1
+        columns, order = _rank(_measure(places, cells, own, *(a[at_risk] for a in ordered)), top)
+        columns["geometry"] = np.array(places.outlines(labels, order + 1), object)
+        out[index] = _MapHotspots(columns, np.packbits(at_risk), _runs(cells, own, order))
+
+
+def _in_map_order(places: Cells | Sites, values: Array) -> Array:
+    """A view, unless an axis is neither ascending nor descending."""
+    for axis, order in enumerate(places.order):
+        ascending = np.arange(values.shape[axis])
+        if np.array_equal(order[::-1], ascending):
+            values = np.flip(values, axis)
+        elif not np.array_equal(order, ascending):
+            values = values.take(order, axis)
+    return values
+
+
+def _runs(cells: Array, labels: Array, order: Array) -> Array:
+    """`_MapHotspots.runs`, from each place at risk with its label, and the label of each row."""
+    row_of = np.full(labels.max(initial=-1) + 1, -1)
+    row_of[order] = np.arange(len(order))
+    is_new = (np.diff(cells, prepend=-2) != 1) | (np.diff(labels, prepend=-1) != 0)
+    firsts = np.flatnonzero(is_new)
+    starts, rows = cells[firsts], row_of[labels[firsts]]
+    return np.column_stack([starts, starts + np.diff(firsts, append=len(cells)), rows])[rows >= 0]
 
 
 def _measure(
@@ -136,10 +162,10 @@ def _measure(
     exposure: Array | None = None,
 ) -> dict[str, Array]:
     def total(values: Array) -> Array:
-        return np.bincount(labels, values).astype(np.float64)
+        return np.bincount(labels, values).astype(np.float64, copy=False)
 
     x, y, area = places.measure(cells)
-    weight = np.nan_to_num(area, nan=1.0)
+    weight = np.where(np.isnan(area), 1.0, area)
     weight /= total(weight)[labels]
     peak = np.zeros(labels.max(initial=-1) + 1)
     np.maximum.at(peak, labels, chances.astype(np.float64))
@@ -161,31 +187,25 @@ def _measure(
     return columns
 
 
-def _add_outlines(places: Cells | Sites, steps: Array) -> list[dict[str, Array]]:
-    """Add each hotspot's first step and outline. Not on threads, where rasterio would warn."""
-    shape = tuple(map(len, places.order))
-    since = np.full(shape, len(steps), np.int32)
-    tables = []
-    for step, (columns, bits) in enumerate(steps):
-        first, outlines = np.full(len(columns["rank"]), step, np.int32), []
-        if len(first):
-            at_risk = np.unpackbits(bits, count=since.size).reshape(shape).view(bool)
-            np.minimum(since, step, out=since, where=at_risk)
-            labels = places.label(at_risk)
-            rank_of = np.zeros(labels.max() + 1, np.int32)
-            rank_of[columns["label"]] = columns["rank"]
-            ranks = rank_of[labels]
-            np.minimum.at(first, ranks[ranks > 0] - 1, since[ranks > 0])
-            outlines = places.outlines(ranks)
-        tables.append(columns | {"first_step": first, "geometry": np.array(outlines, object)})
-    return tables
+def _with_first_steps(steps: Array) -> Iterator[dict[str, Array]]:
+    """Each step's columns, with the position of the first step at which a hotspot was at risk."""
+    never = np.full_like(steps[0].at_risk, 255)
+    # How many steps each place was safe for. There is one more place, for a run to stop at.
+    safe_for = np.zeros(8 * len(never) + 1, np.min_scalar_type(len(steps)))
+    for step, (columns, at_risk, runs) in enumerate(steps):
+        never &= ~at_risk
+        safe_for[:-1] += np.unpackbits(never)
+        first = np.full(len(columns["rank"]), step, safe_for.dtype)
+        np.minimum.at(first, runs[:, 2], np.minimum.reduceat(safe_for, runs[:, :2].ravel())[::2])
+        yield columns | {"first_step": first}
 
 
-def _rank(columns: dict[str, Array], top: int | None) -> dict[str, Array]:
+def _rank(columns: dict[str, Array], top: int | None) -> tuple[dict[str, Array], Array]:
+    """The `top` rows in the order of rank, and their old positions."""
     keys = ["peak_probability", "n_cells", "area", "exposure"]
     order = np.lexsort([-np.nan_to_num(columns[key]) for key in keys if key in columns])[:top]
     ranked = {name: values[order] for name, values in columns.items()}
-    return ranked | {"label": order + 1, "rank": np.arange(1, len(order) + 1)}
+    return ranked | {"rank": np.arange(1, len(order) + 1)}, order
 
 
 def _as_dataset(

@@ -3,10 +3,10 @@
 Places are numbered in map order, and sets of them are labelled from 1.
 """
 
-import json
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,7 @@ from xuncert.cube.grid import (
     site_positions,
 )
 from xuncert.errors import InputError
+from xuncert.products.rings import rings_of
 from xuncert.typing import Array
 
 _NEAREST = 8
@@ -57,23 +58,48 @@ class Cells:
         rows, columns = np.divmod(places, len(self.x))
         return self.x[columns], self.y[rows], self.areas.at(rows, columns)
 
-    def outlines(self, labels: Array) -> list[str]:
-        polygons: list[list[Any]] = [[] for _ in range(labels.max())]
-        for label, polygon in self._polygons(labels):
-            polygons[label - 1].append(polygon)
-        return [_geometry("Polygon", each) for each in polygons]
+    def outlines(self, labels: Array, chosen: Array) -> list[str]:
+        """The GeoJSON geometry of each of the `chosen` labels."""
+        polygons: dict[int, list[str]] = {label: [] for label in chosen.tolist()}
+        is_chosen = np.isin(np.arange(labels.max() + 1), chosen)
+        inside = labels > 0 if is_chosen[1:].all() else is_chosen[labels]
+        for columns, x_texts in self._sides_of_date_line:
+            for label, polygon in self._polygons(labels[:, columns], inside[:, columns], x_texts):
+                polygons[label].append(polygon)
+        return [_geometry("Polygon", each) for each in polygons.values()]
 
-    def _polygons(self, labels: Array) -> Iterator[tuple[int, list[Any]]]:
-        """Each label's polygons, cut at the date line and with outer rings anticlockwise."""
-        from rasterio.features import shapes
+    def _polygons(self, labels: Array, inside: Array, x_texts: Array) -> Iterator[tuple[int, str]]:
+        """Each polygon with its label. A corner's text is made of the texts of its two edges."""
+        rings = rings_of(inside)
+        texts = (
+            np.column_stack([x_texts[rings.columns], self._y_texts[rings.rows]]).ravel().tolist()
+        )
+        spans = itertools.pairwise([0, *(2 * rings.ends).tolist()])
+        polygons: dict[tuple[int, int], list[str]] = {}
+        keys = zip(labels[rings.cells].tolist(), rings.sets.tolist(), strict=True)
+        for key, (start, stop) in zip(keys, spans, strict=True):
+            polygons.setdefault(key, []).append(f"[{''.join(texts[start:stop])[:-2]}]")
+        return ((label, f"[{', '.join(own)}]") for (label, _), own in polygons.items())
 
-        y, x = self.edges
-        cut = int(np.searchsorted(self.x, 180)) if self.geographic else len(self.x)
-        y = y.clip(-90, 90) if self.geographic else y
-        for part, edges in ((labels[:, :cut], x), (labels[:, cut:], x[cut:] - 360)):
-            for shape, label in shapes(np.ascontiguousarray(part), part > 0) if part.any() else ():
-                rings = (np.array(ring[::-1], int).T for ring in shape["coordinates"])
-                yield int(label), [_ring(edges[i], y[j], self.geographic) for i, j in rings]
+    @cached_property
+    def _y_texts(self) -> Array:
+        y = self.edges[0].clip(-90, 90) if self.geographic else self.edges[0]
+        return np.array([f"{each}], " for each in y.tolist()], object)
+
+    @cached_property
+    def _sides_of_date_line(self) -> list[tuple[slice, Array]]:
+        """The columns on each side that the grid reaches, and the texts of their edges."""
+        x = self.edges[1]
+        sides = [(slice(None), x)]
+        if self.geographic:
+            cut = int(np.searchsorted(self.x, 180))
+            sides = [(slice(cut), x), (slice(cut, None), x[cut:] - 360)]
+            sides = [(columns, edges.clip(-180, 180)) for columns, edges in sides]
+        return [
+            (columns, np.array([f"[{each}, " for each in edges.tolist()], object))
+            for columns, edges in sides
+            if self.x[columns].size
+        ]
 
 
 @dataclass(frozen=True)
@@ -96,12 +122,14 @@ class Sites:
     def measure(self, places: Array) -> tuple[Array, Array, Array]:
         return self.x[places], self.y[places], np.full(len(places), np.nan)
 
-    def outlines(self, labels: Array) -> list[str]:
-        points: list[list[Any]] = [[] for _ in range(labels.max())]
+    def outlines(self, labels: Array, chosen: Array) -> list[str]:
+        points: dict[int, list[str]] = {label: [] for label in chosen.tolist()}
         x = (self.x + 180) % 360 - 180 if self.geographic else self.x
-        for site in np.flatnonzero(labels):
-            points[labels[site] - 1].append([float(x[site]), float(self.y[site])])
-        return [_geometry("Point", each) for each in points]
+        sites = np.flatnonzero(np.isin(labels, chosen))
+        columns = (each[sites].tolist() for each in (labels, x, self.y))
+        for label, east, north in zip(*columns, strict=True):
+            points[label].append(f"[{east}, {north}]")
+        return [_geometry("Point", each) for each in points.values()]
 
 
 def has_places(field: xr.DataArray) -> bool:
@@ -144,11 +172,7 @@ def _connected_components(count: int, pairs: Array) -> Array:
     return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
-def _geometry(kind: str, parts: list[Any]) -> str:
+def _geometry(kind: str, parts: list[str]) -> str:
     if len(parts) == 1:
-        return json.dumps({"type": kind, "coordinates": parts[0]})
-    return json.dumps({"type": f"Multi{kind}", "coordinates": parts})
-
-
-def _ring(x: Array, y: Array, geographic: bool) -> list[Any]:
-    return list(np.column_stack([x.clip(-180, 180) if geographic else x, y]).tolist())
+        return f'{{"type": "{kind}", "coordinates": {parts[0]}}}'
+    return f'{{"type": "Multi{kind}", "coordinates": [{", ".join(parts)}]}}'
