@@ -1,13 +1,17 @@
 """How long the package, its help and its demo take to start: `python benchmarks/startup.py`."""
 
+import compileall
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from functools import partial
 
 from harness import seconds
+
+import xuncert
 
 
 def python(*arguments: str, **environment: str) -> None:
@@ -16,6 +20,8 @@ def python(*arguments: str, **environment: str) -> None:
 
 
 def main() -> None:
+    for folder in (sysconfig.get_path("purelib"), *xuncert.__path__):
+        compileall.compile_dir(folder, quiet=2)  # pip does this as it installs, but uv does not
     base = seconds(partial(python, "-c", "import xarray"), 5)
     print(f"import xarray: {base:.2f} s")
     starts = {"import xuncert": ("-c", "import xuncert"), "xuncert --help": ("-m", "xuncert", "-h")}

@@ -1,11 +1,23 @@
 """The program `xuncert`, which `python -m xuncert` also runs."""
 
 import gc
+import logging
 
 from xuncert.cli import main
+from xuncert.cli.display import console
+
+
+class _Printer(logging.Handler):
+    """Prints a message above the progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        console(stderr=True).print(record.getMessage())
 
 
 def run() -> None:
+    compiling = logging.getLogger("xuncert.stats.jit")
+    compiling.setLevel(logging.INFO)
+    compiling.addHandler(_Printer())
     try:
         main()
     finally:

@@ -19,7 +19,7 @@ from xuncert.cube.folds import time_order
 from xuncert.cube.periods import END, START
 from xuncert.cube.times import DAY, label_type, seconds_between
 from xuncert.errors import InputError
-from xuncert.stats.jit import inline, kernel
+from xuncert.stats.jit import add_int32, inline, kernel
 from xuncert.typing import Array
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
@@ -211,19 +211,22 @@ def _summaries(
     out: Array,
 ) -> None:  # fmt: skip
     """`ends[n]` is the probit at which the least of n samples stands."""
-    sample = np.empty(positions.shape[-1])
+    drawn = np.empty(positions.shape[-1], values.dtype)
+    sample, taken = np.empty(len(drawn)), np.empty(len(drawn), np.int32)
     for place in range(len(values)):
         for init in range(len(positions)):
             n, total, squares, row = 0, 0.0, 0.0, out[place, init]
             for position in positions[init, steps[place]]:
                 value = values[place, position]
                 if position >= 0 and math.isfinite(value):
-                    slot = n
-                    while len(levels) > 0 and slot > 0 and sample[slot - 1] > value:  # sorts
-                        sample[slot] = sample[slot - 1]
-                        slot -= 1
-                    sample[slot] = value
+                    drawn[n], sample[n], taken[n] = value, value, 0
                     total, n = total + value, n + 1
+            for i in range(n if len(levels) else 0):  # sorts, by counts that vectorise
+                smaller = np.int32(0)
+                for k in range(n):
+                    smaller = add_int32(smaller, drawn[k] < drawn[i])
+                sample[smaller + taken[smaller]] = drawn[i]
+                taken[smaller] += 1
             if n < LEAST_SAMPLES:
                 row[:] = np.nan
                 continue

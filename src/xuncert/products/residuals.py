@@ -24,6 +24,7 @@ from xuncert.stats.rows import TILE, is_value, load_tile, tile_for
 from xuncert.typing import Array
 
 DEFAULT_WINDOW = 5
+_LEAST_INITS = 3
 _STATISTICS = {
     "residual_sd": "standard deviation",
     "residual_mean": "mean",
@@ -47,6 +48,9 @@ def residual_maps(ds: xr.Dataset, window: int | None = None) -> xr.Dataset:
     if window is None and init_count(ds) > 1:
         finish = partial(_statistics, forecast.dtype)
         reduction = Reduction(_moments, moments.combine, finish, 3, forecast.dtype)
+        if residuals.chunks and max(residuals.chunksizes["init"]) < _LEAST_INITS:
+            # A chunk's moments would be larger than its residuals, and slower to merge.
+            residuals = residuals.chunk(init=max(_LEAST_INITS, 2 * forecast.sizes["quantile"]))
         maps = reduce_cases(reduction, residuals, by=("step", *space_dims(forecast)))
         over = f"{ds.sizes['init']} inits"
     else:

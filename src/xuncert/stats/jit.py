@@ -5,15 +5,37 @@ a kernel in a dask graph: a pickled kernel loses its cache, and each worker comp
 Put a module-level function that calls the kernel in the graph instead.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 
 from xuncert.stats.cache import enable_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _CompilingNotice(event.Listener):
+    """Logs, once in a process, that a kernel is not in the cache. The commands print this."""
+
+    has_told = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.has_told and started.data["dispatcher"].__module__.startswith("xuncert."):
+            self.has_told = True
+            logging.getLogger(__name__).info(
+                "Compiling code for this computer, which can take half a minute. "
+                "It is kept, so later runs are quicker."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 def kernel(function: F, **options: Any) -> F:

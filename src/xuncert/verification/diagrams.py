@@ -36,7 +36,8 @@ DEFAULT_BINS, MAX_BINS = 10, 10_000
 HITS, WEIGHT, EXTRA, COUNT = range(4)
 """A state has the shape `(fold, 4, point)`. These index its second axis: the weight of the hits,
 the weight of all cases, the weighted sum of one more quantity, and the number of cases."""
-
+_BELOW, _UP_TO = np.False_, np.True_
+"""Values of `inclusive`. For a plain False and True, numba would compile a function twice more."""
 
 _RATE, _MEAN = "share of cases with the event", "mean probability"
 _POOLS = {
@@ -225,8 +226,8 @@ def _count_in(state: Array, fold: np.uint64, weight: float, value: float) -> boo
 @inline
 def _rank(tile: Array, y: Array, shape: Shape, under: Places, at_most: Places) -> bool:
     """Count the quantiles below each outcome, and those up to it. Return whether any is tied."""
-    count_below(tile, y, False, under.below)
-    count_below(tile, y, True, at_most.below)
+    count_below(tile, y, _BELOW, under.below)
+    count_below(tile, y, _UP_TO, at_most.below)
     ties = np.int32(0)
     for i in range(len(y)):
         at_bound = (y[i] == shape.lower) | (y[i] == shape.upper)
@@ -245,8 +246,8 @@ def _ranks(
         load_tile(q[cases], tile)
         y, own_weights, own_folds = observed[cases], weights[cases], folds[cases]
         if _rank(tile, y, shape, under, at_most):
-            probits(tile, shape, tails[cases], y, False, under)
-            probits(tile, shape, tails[cases], y, True, at_most)
+            probits(tile, shape, tails[cases], y, _BELOW, under)
+            probits(tile, shape, tails[cases], y, _UP_TO, at_most)
         for i in range(len(y)):
             weight, fold = own_weights[i], np.uint64(own_folds[i])
             if not _count_in(state, fold, weight, tile[0, i] + y[i]):
@@ -273,8 +274,8 @@ def _pit(
         y, own_weights, own_folds = observed[cases], weights[cases], folds[cases]
         tied = _rank(tile, y, shape, under, at_most)
         if tied:
-            probits(tile, shape, tails[cases], y, False, under)
-        probits(tile, shape, tails[cases], y, True, at_most)
+            probits(tile, shape, tails[cases], y, _BELOW, under)
+        probits(tile, shape, tails[cases], y, _UP_TO, at_most)
         for i in range(len(y)):
             bins[i] = 0
         for edge in inner:

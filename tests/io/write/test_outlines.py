@@ -6,7 +6,7 @@ import shapely
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from xuncert.io.write.outlines import shape_in_degrees
+from xuncert.io.write.outlines import shapes_in_degrees
 
 PLACES = [(3832, 180, -17), (3035, 10, 55), (3413, 0, 90), (3031, 0, -90), (32660, 180, 60)]
 FULL = [True] * 36
@@ -28,7 +28,7 @@ def test_an_outline_holds_its_cells_and_no_others(place, cells, shift):
     centre = np.round(to_degrees(lon, lat, direction="INVERSE"))
     x, y = centre[:, None] + side * (np.indices((6, 6)).reshape(2, -1) - 3 + shift)
     shape = shapely.union_all(shapely.box(x, y, x + side, y + side)[inside]).simplify(0)
-    outline = shapely.geometry.shape(shape_in_degrees(shape, to_degrees))
+    outline = shapely.geometry.shape(shapes_in_degrees([shape, shape], to_degrees)[1])
     assert np.abs(outline.bounds[::2]).max() <= 180
     for east, north in ((0.01, 0.5), (0.5, 0.99), (0.5, 0.5), (0.99, 0.02)):
         held = shapely.intersects_xy(outline, *to_degrees(x + east * side, y + north * side))
@@ -40,7 +40,7 @@ def test_shapes_in_degrees_keep_their_extent():
         return x, y
 
     for box in ((-180, -90, 180, 90), (-170, 0, 170, 10), (0, 60, 360, 90), (170, 0, 200, 5)):
-        found = shapely.geometry.shape(shape_in_degrees(shapely.box(*box), same))
+        found = shapely.geometry.shape(*shapes_in_degrees([shapely.box(*box)], same))
         assert found.area == shapely.box(*box).area
-    line = shape_in_degrees(shapely.LineString([(170, 0), (190, 2)]), same)
+    (line,) = shapes_in_degrees([shapely.LineString([(170, 0), (190, 2)])], same)
     assert line["coordinates"] == [[[170, 0], [180, 1]], [[-180, 1], [-170, 2]]]

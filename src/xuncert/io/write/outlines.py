@@ -4,9 +4,10 @@ GeoJSON joins points by lines that are straight in degrees. So long edges get po
 true course, shapes are cut at the date line, and a ring around a pole is closed through the pole.
 """
 
+import itertools
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,35 @@ _TOLERANCE = 1e-5
 _MOST_HALVINGS, _DECIMALS = 16, 8
 
 
-def shape_in_degrees(shape: Any, transform: ToDegrees) -> Any:
-    """A GeoJSON geometry, from one as a mapping or as text, or from a shapely geometry."""
-    shape = json.loads(shape) if isinstance(shape, str) else shape
-    shape = getattr(shape, "__geo_interface__", shape)
+def shapes_in_degrees(shapes: Iterable[Any], transform: ToDegrees) -> list[Any]:
+    """GeoJSON geometries, from such as mappings or as text, or from shapely geometries.
+
+    Their lines may be arrays.
+    """
+    given = (json.loads(shape) if isinstance(shape, str) else shape for shape in shapes)
+    mappings = [getattr(shape, "__geo_interface__", shape) for shape in given]
+    traced = _trace([line for shape in mappings for line in _lines_of(shape)], transform)
+    return [_rebuild(shape, traced, transform) for shape in mappings]
+
+
+def _lines_of(shape: Any) -> list[Any]:
+    """The lines and rings of a geometry, in order."""
+    if not shape:
+        return []
+    if "geometries" in shape:
+        return [line for part in shape["geometries"] for line in _lines_of(part)]
+    if shape["type"].endswith("Point") or not len(shape["coordinates"]):
+        return []
+    parts = shape["coordinates"] if shape["type"].startswith("Multi") else [shape["coordinates"]]
+    return [ring for part in parts for ring in part] if shape["type"].endswith("Polygon") else parts
+
+
+def _rebuild(shape: Any, traced: Iterator[Array], transform: ToDegrees) -> Any:
+    """The geometry in degrees. It takes its `_lines_of` from `traced`."""
     if not shape:
         return shape
     if "geometries" in shape:
-        parts = [shape_in_degrees(part, transform) for part in shape["geometries"]]
+        parts = [_rebuild(part, traced, transform) for part in shape["geometries"]]
         return {"type": shape["type"], "geometries": parts}
     if not len(shape["coordinates"]):
         return dict(shape)
@@ -37,9 +59,10 @@ def shape_in_degrees(shape: Any, transform: ToDegrees) -> Any:
         x, y, *_ = np.array(parts, float).T
         points = points_in_degrees(x, y, transform)
         parts = points[np.isfinite(points).all(axis=1)].tolist()
+    elif kind == "Polygon":
+        parts = [piece for rings in parts for piece in _polygon([next(traced) for _ in rings])]
     else:
-        convert = _polygon if kind == "Polygon" else _line
-        parts = [piece for part in parts for piece in convert(part, transform)]
+        parts = [piece for _ in parts for piece in _line(next(traced))]
     if is_single and len(parts) == 1:
         return {"type": kind, "coordinates": parts[0]}
     return {"type": f"Multi{kind}", "coordinates": parts} if parts else None
@@ -57,52 +80,66 @@ def _wrap(degrees: Array) -> Array:
     return np.asarray((degrees + 180) % 360 - 180)
 
 
-def _trace(points: Any, transform: ToDegrees) -> Array:
-    """Follow a line in degrees. Its longitudes run on past 180, with no jump."""
-    source = np.array(points, float)[:, :2]
+def _trace(lines: list[Any], transform: ToDegrees) -> Iterator[Array]:
+    """Follow all the lines at once in degrees. Their longitudes run on past 180, with no jump."""
+    source = np.array([point[:2] for line in lines for point in line], float).reshape(-1, 2)
+    owner = np.repeat(np.arange(len(lines)), [len(line) for line in lines])
     line = np.column_stack(transform(*source.T))
+    unsettled = np.flatnonzero(owner[:-1] == owner[1:])  # edges, by their first points
     with np.errstate(invalid="ignore"):
         for _ in range(_MOST_HALVINGS):
-            middles = (source[:-1] + source[1:]) / 2
-            true = np.column_stack(transform(*middles.T))
-            east = _wrap(true[:, 0] - line[:-1, 0] - _wrap(np.diff(line[:, 0])) / 2)
-            north = true[:, 1] - (line[:-1, 1] + line[1:, 1]) / 2
-            stray = np.hypot(east * np.cos(np.radians(true[:, 1])).clip(0.01), north)
-            is_long = np.abs(_wrap(np.diff(line[:, 0]))) > 90  # which way round is in doubt
-            if not (at := np.flatnonzero((stray > _TOLERANCE) | is_long)).size:
+            if not unsettled.size:
                 break
-            source = np.insert(source, at + 1, middles[at], axis=0)
-            line = np.insert(line, at + 1, true[at], axis=0)
-    line = line[np.isfinite(line).all(axis=1)]  # a satellite's grid has corners off the Earth
-    line[1:, 0] -= 360 * np.round(np.diff(line[:, 0]) / 360).cumsum()
-    return np.asarray(line.round(_DECIMALS))
+            middles = (source[unsettled] + source[unsettled + 1]) / 2
+            true = np.column_stack(transform(*middles.T))
+            strays = _strays(line[unsettled], true, line[unsettled + 1])
+            at = unsettled[strays] + 1
+            source = np.insert(source, at, middles[strays], axis=0)
+            line, owner = np.insert(line, at, true[strays], axis=0), np.insert(owner, at, owner[at])
+            unsettled = np.add.outer(at + np.arange(len(at)), [-1, 0]).ravel()
+    on_earth = np.isfinite(line).all(axis=1)  # a satellite's grid has corners off the Earth
+    line, owner = line[on_earth], owner[on_earth]
+    starts = np.searchsorted(owner, np.arange(len(lines) + 1))
+    turns = np.round(np.diff(line[:, 0], prepend=0) / 360).cumsum()
+    line[:, 0] -= 360 * (turns - turns[starts[owner]])
+    line = line.round(_DECIMALS)
+    return (line[start:stop] for start, stop in itertools.pairwise(starts.tolist()))
+
+
+def _strays(starts: Array, true_middles: Array, ends: Array) -> Array:
+    """Whether each edge, if drawn straight in degrees, would leave its true course."""
+    width = _wrap(ends[:, 0] - starts[:, 0])
+    east = _wrap(true_middles[:, 0] - starts[:, 0] - width / 2)
+    north = true_middles[:, 1] - (starts[:, 1] + ends[:, 1]) / 2
+    gap = np.hypot(east * np.cos(np.radians(true_middles[:, 1])).clip(0.01), north)
+    is_long = np.abs(width) > 90  # which way round is in doubt
+    return np.asarray((gap > _TOLERANCE) | is_long)
 
 
 def _is_on_the_map(line: Array) -> bool:
     return bool(np.abs(line[:, 0]).max() <= 180)
 
 
-def _line(points: Any, transform: ToDegrees) -> list[Any]:
+def _line(line: Array) -> list[Any]:
     import shapely
 
-    if len(line := _trace(points, transform)) < 2:
+    if len(line) < 2:
         return []
     if _is_on_the_map(line):
-        return [line.tolist()]
+        return [line]
     pieces = _cut_at_date_line(shapely.LineString(line))
     return [shapely.get_coordinates(piece).tolist() for piece in pieces]
 
 
-def _polygon(rings: Any, transform: ToDegrees) -> list[Any]:
-    import shapely
-    from shapely.geometry.polygon import orient
-
-    lines = [_trace(ring, transform) for ring in rings]
+def _polygon(lines: list[Array]) -> list[Any]:
     if not lines or len(lines[0]) < 4:
         return []
     lines = [line for line in lines if len(line) >= 4]
     if all(_is_on_the_map(line) and line[0, 0] == line[-1, 0] for line in lines):
-        return [[line.tolist() for line in lines]]
+        return [lines]
+    import shapely
+    from shapely.geometry.polygon import orient
+
     outer, *holes = map(_area_within, lines)
     area = outer.difference(shapely.union_all(holes)) if holes else outer
     parts = (orient(part) for part in shapely.get_parts(area) if part.area)

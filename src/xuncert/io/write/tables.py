@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,7 +17,7 @@ from xuncert.cube.crs import crs_of, parse_crs
 from xuncert.cube.dims import as_dataset
 from xuncert.errors import OutputError
 from xuncert.io.features import features_of
-from xuncert.io.write.outlines import ToDegrees, points_in_degrees, shape_in_degrees
+from xuncert.io.write.outlines import ToDegrees, points_in_degrees, shapes_in_degrees
 from xuncert.io.write.place import Place, place_of
 from xuncert.io.write.rows import row_batches, with_attributes, with_index_as_columns
 from xuncert.io.write.targets import Labelled, StrPath, atomic_write
@@ -26,6 +25,7 @@ from xuncert.typing import Array
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _PLAIN_NUMBERS = "fd" + np.typecodes["AllInteger"]
+_SHAPES_AT_ONCE = 256
 _Geometries = Callable[[pd.DataFrame], Iterable[str]]
 """From a batch of rows to the GeoJSON geometry of each."""
 
@@ -96,7 +96,21 @@ def _geometries(obj: pd.DataFrame | Labelled, columns: pd.Index, crs: Any) -> _G
 
 
 def _outline_texts(shapes: Iterable[Any], transform: ToDegrees) -> list[str]:
-    return [json.dumps(shape_in_degrees(shape, transform)) for shape in shapes]
+    return [
+        text
+        for part in _short_runs(shapes)
+        for text in map(_json, shapes_in_degrees(part, transform))
+    ]
+
+
+def _short_runs(shapes: Iterable[Any]) -> Iterator[list[Any]]:
+    """A few shapes at a time: together they convert quickly, but as lists they take much memory."""
+    remaining = iter(shapes)
+    return iter(lambda: list(itertools.islice(remaining, _SHAPES_AT_ONCE)), [])
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def _point_texts(place: Place, transform: ToDegrees, rows: pd.DataFrame) -> list[str]:
@@ -134,8 +148,7 @@ def _records(frame: pd.DataFrame) -> list[str]:
 def _json_numbers(values: Array) -> list[str]:
     """The shortest text that reads back as each number; `null` if it is not finite."""
     native = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    text = orjson.dumps(native, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-    return text[1:-1].split(",") if len(values) else []
+    return _json(native)[1:-1].split(",") if len(values) else []
 
 
 def _csv_fields(column: pd.Series) -> list[Any]:
