@@ -1,7 +1,7 @@
 """Time xuncert beside its peers, on the same data in the same process.
 
 A module `speed_*.py` here has a function `comparisons(cell_steps)` that yields `Comparison`s.
-`run.py` finds the modules, runs them at each size and prints one table.
+`run.py` lists the modules, runs them at each size and prints one table.
 """
 
 import functools
@@ -26,8 +26,8 @@ class Comparison:
 
     Attributes:
         ours: A call per interface: "numpy", "dask", "command". Each must compute its result.
-        peers: Other ways to the same result, by name. Leave one out at a size at which it would take
-            minutes, or too much memory.
+        peers: Other ways to the same result, by name. Leave one out at a size at which it would
+            take minutes, or too much memory.
         cube: If given, our time is also shown as a multiple of one copy of this array.
     """
 

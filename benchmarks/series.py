@@ -55,7 +55,7 @@ def speed(peer_cells: int) -> None:
         "hindcast, and its last init calibrated": calibrated,
     }.items():
         ours = seconds(call)
-        print(f"{name}: {ours:.2f} s, {peer / ours:.0f}x as fast (target 20x)")
+        print(f"{name}: {ours:.2f} s, {peer / ours:.0f}x as fast")
 
 
 def real_series() -> dict[str, tuple[xr.DataArray, list[int], list[int], float]]:

@@ -1,8 +1,8 @@
 """Time each feature on the same number of cases in four shapes: `python benchmarks/shapes.py`.
 
 A call is timed once on NumPy input and once on dask input, which is in memory and has the chunks
-that `open_forecast` chooses. A command is timed from its start, on a NetCDF file. Each feature first
-runs on a small input, so that no time includes compiling.
+that `open_forecast` chooses. A command is timed from its start, on a NetCDF file. Each feature
+first runs on a small input, so that no time includes compiling.
 """
 
 import argparse

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import peer_geoprior
 import xarray as xr
-from harness import Comparison, Peer, cube, through_accessor
-
-TARGET_FROM = 10_000_000
-"""Learning the coefficients has a fixed cost, so the regression's target starts here."""
+from harness import Comparison, cube, through_accessor
 
 
 def fit_and_apply(ds: xr.Dataset) -> xr.Dataset:
@@ -15,12 +12,11 @@ def fit_and_apply(ds: xr.Dataset) -> xr.Dataset:
 
 
 def comparisons(cell_steps: int) -> Iterator[Comparison]:
-    targets = {"regression": 8 if cell_steps >= TARGET_FROM else 0, "damped": 2}
     for method, inits in {"regression": 10, "damped": None}.items():
         ds = cube(cell_steps, inits)
         yield Comparison(
             f"`{method}`, fit and apply",
             through_accessor(ds, fit_and_apply),
-            {"GeoPrior": Peer(peer_geoprior.calibration_of(ds), targets[method])},
+            {"GeoPrior": peer_geoprior.calibration_of(ds)},
             ds["forecast"].values,
         )

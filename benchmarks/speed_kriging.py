@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import Comparison, Peer
+from harness import Comparison
 from pykrige.ok import OrdinaryKriging
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
@@ -41,10 +41,10 @@ def comparisons(cells: int) -> Iterator[Comparison]:
         result = xuncert.monte_carlo("linear", points, rasters, "clay")
         assert "kriged" in result.attrs["error_model"]
 
-    peer = Peer(partial(pykrige, points, left, axis), 5)
+    peer = partial(pykrige, points, left, axis)
     yield Comparison("kriging", {"numpy": partial(krige, points, left, axis)}, {"PyKrige": peer})
     whole = '`monte_carlo("linear")`, kriged'
-    yield Comparison(whole, {"numpy": ours}, {"PyKrige": Peer(peer.call)})
+    yield Comparison(whole, {"numpy": ours}, {"PyKrige": peer})
 
 
 def krige(points: pd.DataFrame, residuals: np.ndarray, axis: np.ndarray):

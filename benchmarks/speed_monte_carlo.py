@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import Comparison, Peer
+from harness import Comparison
 from scipy.ndimage import gaussian_filter
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -43,12 +43,12 @@ def comparisons(cells: int) -> Iterator[Comparison]:
         model: partial(plain_loop, model, points, rasters) for model in (linear, splines, forest)
     }
     for name, peer in (("linear", linear), ("gam", splines)):
-        loop = Peer(loops[peer], 20)
+        loop = loops[peer]
         yield Comparison(
             f'`monte_carlo("{name}")`', {"numpy": partial(ours, name)}, {"plain loop": loop}
         )
     for name, own in (("spline pipeline", splines), ("forest", forest)):
-        loop = Peer(loops[own], 1.7)
+        loop = loops[own]
         yield Comparison(
             f"`monte_carlo`, own {name}", {"numpy": partial(ours, own)}, {"plain loop": loop}
         )

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Comparison, Peer, cube
+from harness import Comparison, cube
 
 import xuncert
 
@@ -30,7 +30,7 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
         yield Comparison(
             "`xuncert calibrate --method conformal`",
             {"command": lambda: run(*command, "--method", "conformal")},
-            {"a script": Peer(lambda: run(SCRIPT, source, 22, out))},
+            {"a script": lambda: run(SCRIPT, source, 22, out)},
         )
         yield Comparison("`xuncert calibrate`", {"command": lambda: run(*command)})
         yield Comparison(

@@ -1,4 +1,4 @@
-"""Probability calibration, scores and diagrams. Their targets are set at `--sizes 3e6`."""
+"""Probability calibration, scores and diagrams."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 import xskillscore
-from harness import LEVELS, Comparison, Peer, cube, through_accessor
+from harness import LEVELS, Comparison, cube, through_accessor
 from model_diagnostics.scoring import SquaredError, decompose
 from scipy import ndimage
 from scipy.special import logit, ndtr, ndtri
@@ -36,48 +36,48 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
     yield comparison(
         "`isotonic`, fit and apply",
         pooled("isotonic"),
-        {"scikit-learn": Peer(partial(sklearn_isotonic, p, y), 5)},
+        {"scikit-learn": partial(sklearn_isotonic, p, y)},
     )
     yield comparison(
         "`platt`, fit and apply",
         pooled("platt"),
-        {"scikit-learn": Peer(partial(sklearn_platt, p, y), 5)},
+        {"scikit-learn": partial(sklearn_platt, p, y)},
     )
     yield comparison("`auto` for probabilities, fit and apply", pooled("auto"), {})
     yield comparison(
         "all probability `scores`",
         lambda d: d.uncert.scores(by=None),
-        {"scikit-learn, four scores": Peer(partial(sklearn_scores, p, y), 5)},
+        {"scikit-learn, four scores": partial(sklearn_scores, p, y)},
     )
     yield comparison(
         "`reliability`, 10 bins, with bands",
         lambda d: d.uncert.reliability(bins=10),
         {
-            "xskillscore": Peer(
-                partial(xskillscore.reliability, ds["event"] > 0, ds["probability"], None, EDGES)
+            "xskillscore": partial(
+                xskillscore.reliability, ds["event"] > 0, ds["probability"], None, EDGES
             )
         },
     )
     corp = {
-        "model-diagnostics": Peer(partial(decompose, y, p, scoring_function=SquaredError())),
-        "scores": Peer(partial(isotonic_fit, p, y)),
+        "model-diagnostics": partial(decompose, y, p, scoring_function=SquaredError()),
+        "scores": partial(isotonic_fit, p, y),
     }
     yield comparison(
         "`reliability`, CORP, with bands",
         lambda d: d.uncert.reliability(),
         corp if cell_steps <= SLOWEST_PEERS_UP_TO else {},
     )
-    pit = {"NumPy and SciPy": Peer(partial(numpy_pit, quantiles))}
+    pit = {"NumPy and SciPy": partial(numpy_pit, quantiles)}
     if cell_steps <= SLOWEST_PEERS_UP_TO:
-        pit["xskillscore"] = Peer(partial(xskillscore_ranks, quantiles))
+        pit["xskillscore"] = partial(xskillscore_ranks, quantiles)
     if cell_steps <= 10_000:  # its memory grows with the square of the cases
-        pit["scores"] = Peer(partial(scores_pit, quantiles))
+        pit["scores"] = partial(scores_pit, quantiles)
     values = quantiles["forecast"].values
     yield Comparison("`pit`", through_accessor(quantiles, lambda d: d.uncert.pit()), pit, values)
     yield comparison(
         "`roc`",
         lambda d: d.uncert.roc(),
-        {"scikit-learn": Peer(partial(metrics.roc_curve, y, p))},
+        {"scikit-learn": partial(metrics.roc_curve, y, p)},
     )
     models = through_accessor(quantiles, lambda d: xuncert.compare({"first": d, "second": d}))
     yield Comparison("`compare`, two models", models, {}, values)

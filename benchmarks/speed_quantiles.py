@@ -10,7 +10,7 @@ import peer_pipeline
 import scoringrules
 import xarray as xr
 from crepes import ConformalPredictiveSystem, ConformalRegressor
-from harness import LEVELS, Comparison, Peer, cube, through_accessor
+from harness import LEVELS, Comparison, cube, through_accessor
 from mapie.regression import ConformalizedQuantileRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
 
@@ -22,6 +22,8 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
     ds = cube(cell_steps)
     q, y = ds["forecast"].values, ds["observed"].values
 
+    scoringrules_scores(q[:, :2].copy(), y[:, :2].copy())  # compiles it
+
     def comparison(operation, call, peers):
         return Comparison(operation, through_accessor(ds, call), peers, q)
 
@@ -29,41 +31,41 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
         "`scale`, fit and apply",
         lambda d: d.uncert.calibrate(method="scale"),
         {
-            "GeoPrior": Peer(peer_geoprior.calibration_of(ds), 30),
-            "NumPy": Peer(partial(numpy_scale, q, y), 4),
+            "GeoPrior": peer_geoprior.calibration_of(ds),
+            "NumPy": partial(numpy_scale, q, y),
         },
     )
     yield comparison(
         "`conformal`, all levels",
         lambda d: d.uncert.calibrate(method="conformal"),
         {
-            "MAPIE": Peer(partial(mapie_levels, q, y), 5),
-            "crepes, each level": Peer(partial(crepes_levels, q, y), 5),
-            "crepes, from the median alone": Peer(partial(crepes_around_median, q, y), 5),
+            "MAPIE": partial(mapie_levels, q, y),
+            "crepes, each level": partial(crepes_levels, q, y),
+            "crepes, from the median alone": partial(crepes_around_median, q, y),
         },
     )
     yield comparison(
         "`exceedance`",
         lambda d: d.uncert.exceedance(THRESHOLD),
-        {"NumPy and SciPy": Peer(partial(peer_pipeline.exceedance, q, LEVELS, THRESHOLD), 4)},
+        {"NumPy and SciPy": partial(peer_pipeline.exceedance, q, LEVELS, THRESHOLD)},
     )
     yield comparison(
         "all quantile `scores`",
         lambda d: d.uncert.scores(),
-        {"scoringrules": Peer(partial(scoringrules_scores, q, y))},
+        {"scoringrules": partial(scoringrules_scores, q, y)},
     )
     yield comparison("`at_levels`", lambda d: d.uncert.at_levels([0.05, 0.25, 0.75, 0.95]), {})
     yield comparison("`predictive_sd`", lambda d: d.uncert.predictive_sd(), {})
     yield comparison(
         "`residual_sd`, one init",
         lambda d: d.uncert.residual_sd(),
-        {"xarray": Peer(partial(xarray_window_sd, ds))},
+        {"xarray": partial(xarray_window_sd, ds)},
     )
     hindcast = cube(cell_steps, inits=10)
     yield Comparison(
         "`residual_sd`, ten inits",
         through_accessor(hindcast, lambda d: d.uncert.residual_sd()),
-        {"xarray": Peer(lambda: residuals(hindcast).std("init", ddof=1))},
+        {"xarray": lambda: residuals(hindcast).std("init", ddof=1)},
         hindcast["forecast"].values,
     )
 

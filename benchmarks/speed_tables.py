@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import Comparison, Peer, cube
+from harness import Comparison, cube
 
 import xuncert
 
@@ -27,5 +27,5 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
         yield Comparison(
             "`open_forecast` of a long CSV table",
             {"numpy": partial(xuncert.open_forecast, path)},
-            {"`pandas.read_csv` alone": Peer(partial(pd.read_csv, path), 1 / 1.5)},
+            {"`pandas.read_csv` alone": partial(pd.read_csv, path)},
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import rioxarray  # noqa: F401
 import xarray as xr
-from harness import Comparison, Peer, through_accessor
+from harness import Comparison, through_accessor
 
 from xuncert.io.write import to_geotiff
 
@@ -54,10 +54,10 @@ def comparisons(cell_steps: int) -> Iterator[Comparison]:
     yield Comparison(
         "to_geotiff",
         through_accessor(ds, partial(in_a_folder, to_geotiff)),
-        {"rioxarray": Peer(partial(in_a_folder, peer_rasters, ds))},
+        {"rioxarray": partial(in_a_folder, peer_rasters, ds)},
     )
     yield Comparison(
         "to_netcdf",
         through_accessor(ds, partial(in_a_folder, netcdf)),
-        {"xarray": Peer(partial(in_a_folder, peer_netcdf, ds))},
+        {"xarray": partial(in_a_folder, peer_netcdf, ds)},
     )

@@ -123,3 +123,15 @@ def test_verify_that_failed_at_its_report_does_not_score_again(hindcast, steps):
         assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
     written = pd.read_csv("out/scores.csv")["step"]
     assert list(written) == [*pd.Index(steps).astype(str), "all"]
+
+
+def test_a_job_of_many_steps_resumes_among_its_rasters(hindcast):
+    long = hindcast.isel(step=[0, 1] * 13).assign_coords(step=range(26))
+    long.drop_vars("valid_time", errors="ignore").to_netcdf("hindcast.nc")
+    with mock.patch("xuncert.io.write.layers._publish_xml", side_effect=KeyboardInterrupt):
+        command(*JOB, ok=False)
+    before = modified()
+    with mock.patch("xuncert.io.write.layers.write_cog", side_effect=AssertionError("made again")):
+        command(*JOB)
+    assert modified()["exceedance_gt11.tif"] == before["exceedance_gt11.tif"]
+    assert len(list(Path("out").glob("*.tif"))) == 15

@@ -163,3 +163,10 @@ def test_processes_that_start_at_once_keep_each_others_signatures(package):
 def test_a_change_inside_numba_costs_only_the_cache(package, change):
     package.call()
     assert package.call(f"from numba.core import caching; {change}") == "21 compiled"
+
+
+def test_compiling_is_logged_once_and_loading_is_not(tmp_path):
+    package = Package(tmp_path)
+    show = "import logging; logging.basicConfig(level=logging.INFO)"
+    assert package.call(show).count("Compiling") == 1
+    assert package.call(show) == "21 loaded"

@@ -130,7 +130,7 @@ def _comparison_plan(
     kept: tuple[str, ...],
     weights: xr.DataArray | None,
 ) -> Plan[xr.Dataset]:
-    """A table comes from `comparison_plan`. Maps and the RPS are beyond it."""
+    """A table comes from `comparison_plan`. Maps and the RPS come from `skill`."""
     first = next(iter(shared.values()))
     is_map = bool(set(kept) & set(space_dims(first)))
     losses = [loss for loss in skill.losses_of(first) if is_map or loss is RPS]

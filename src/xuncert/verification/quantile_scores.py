@@ -38,7 +38,7 @@ class _Levels(NamedTuple):
     Attributes:
         is_paired: 1 for each level that is an end of a central interval, and 0 for the others.
         per_pair: 1 / (number of central intervals + 0.5).
-        costs: For `stats.crps.crps`.
+        costs: For `stats.integrals.crps`.
         low, high: The positions of the scored interval's levels.
         median_index, median_share: The level before the median, and how far past it that lies.
     """

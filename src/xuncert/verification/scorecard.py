@@ -4,7 +4,7 @@ It is computed in one pass, and stored as variables of a Dataset. A saved calibr
 scorecard of its cross-validation in this way, so the layout is released and must stay readable.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from xuncert.verification.comparison import (
     on_shared_cases,
     require_cases,
 )
+from xuncert.verification.groups import Models
 from xuncert.verification.jackknife import Folds, folds_of
 from xuncert.verification.score_table import kind_of_result, scores_in
 from xuncert.verification.scoring import (
@@ -34,8 +35,6 @@ from xuncert.verification.scoring import (
     relation_of,
     scoring_of,
 )
-
-Models = Mapping[str, xr.Dataset]
 
 _PREFIX = "heldout_"
 _PART_KEY = "evidence"

@@ -43,6 +43,12 @@ def colour_at(layer, place):
     return job.renderedImage().pixelColor(2, 2).name()
 
 
+def band_at(layer, moment):
+    """The band that the time slider chooses. None before QGIS 3.38, where it chooses none."""
+    choose = getattr(layer.temporalProperties(), "bandForTemporalRange", None)
+    return choose and choose(layer, core.QgsDateTimeRange(moment, moment))
+
+
 def tree(path, dates=(), **where):
     project = core.QgsProject()
     loaded, message = core.QgsLayerDefinition.loadLayerDefinition(
@@ -53,6 +59,7 @@ def tree(path, dates=(), **where):
     return [
         describe(node.layer(), **where)
         | {
+            "bands": [band_at(node.layer(), moment) for moment in moments],
             "group": node.parent().name(),
             "on": node.isVisible(),
             "shown": [

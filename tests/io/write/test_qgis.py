@@ -147,6 +147,24 @@ def test_zones_are_drawn_in_their_classes_alone_and_in_the_tree(qgis, tmp_path, 
     assert [layer["on"] for layer in seen["layers.qlr"]] == [True, False, False]
 
 
+def test_many_steps_are_one_layer_whose_band_the_slider_chooses(qgis, tmp_path, field):
+    days = xr.date_range("2030-01-01", periods=30)
+    chances = (field(EAST, NORTH, "EPSG:32633") < 1).rename("probability").astype(float)
+    chances = chances.expand_dims(step=np.arange(30)).assign_coords(valid_time=("step", days))
+    found = xuncert.as_forecast(chances.to_dataset()).uncert.hotspots()
+    (file,) = found.uncert.to_geojson(tmp_path / "hotspots.geojson")
+    outlines = hotspot_layers(file, hotspot_rows(found, chances), 0.5, at_sites=False)
+    write_layers(chances, tmp_path, overlays=outlines)
+    where = {
+        "points": [(EAST[0], NORTH[0]), (EAST[1], NORTH[0])],
+        "dates": [DATES[0][:9] + "9T12:00:00"],
+    }
+    hotspots, chance = qgis({"": {"path": tmp_path / "layers.qlr"} | where})[""]
+    assert all(layer["on"] and layer["valid"] for layer in (hotspots, chance))
+    assert chance["colours"] == ["#bd0026", "#ffffb2"]
+    assert chance["bands"] in ([9], [None])
+
+
 def test_overlays_and_sites_are_drawn_from_the_tree(qgis, tmp_path, field):
     grid = field(EAST, NORTH, "EPSG:32633")
     chances = (grid % 100 < 3).rename("probability").astype(float).expand_dims(step=[1])

@@ -70,7 +70,8 @@ def overlays_for(
             rows = [each and each.outline for each in own]
             dated = [(p, each) for p, each in zip(shown.band_periods, rows, strict=True) if p]
             style = qgis.outline_style(rows[0] or layer.outline._replace(last=-1), dated)
-            layer = layer._replace(title=f"hotspots of {shown.title}", style=style)
+            title = f"hotspots of {shown.subject}" + " or the time slider's" * bool(dated)
+            layer = layer._replace(title=title, style=style)
         if layer:
             found.append(layer._replace(period=shown.period, subject=shown.subject))
     return [*found, *itertools.islice(outlines.values(), MAX_STEP_FILES)]

@@ -151,7 +151,8 @@ def outline_style(outline: Outline, dated: Sequence[tuple[Period, Outline | None
             for (start, _), own in sorted(dated, key=lambda pair: pair[0], reverse=True)
         )
         is_fixed = f"@map_end_time IS NULL OR @qgis_version_no < {_BAND_SLIDER_VERSION}"
-        test = f"CASE WHEN {is_fixed} THEN {test} {cases}END"
+        is_over = f"@map_start_time >= to_datetime('{max(end for (_, end), _ in dated)}Z')"
+        test = f"CASE WHEN {is_fixed} THEN {test} WHEN {is_over} THEN FALSE {cases}END"
     return _rules([test], [outline.label], [look], 0 if outline.at_sites else 2)
 
 

@@ -76,12 +76,12 @@ def _with_zone_attributes(obj: pd.DataFrame | Labelled) -> Iterator[pd.DataFrame
 
 def _geometries(obj: pd.DataFrame | Labelled, columns: pd.Index, crs: Any) -> _Geometries:
     is_table = isinstance(obj, pd.DataFrame)
-    if "geometry" in columns:
-        transform = _to_degrees(crs or obj.attrs.get("crs") or (None if is_table else crs_of(obj)))
-        return lambda rows: _outline_texts(rows["geometry"], transform)
     if not isinstance(obj, pd.DataFrame) and (zones := features_of(obj)) is not None:
         texts = _outline_texts(zones.shapes, _to_degrees(zones.crs or crs))
         return lambda rows: (texts[k] for k in zones.table.index.get_indexer(rows["site"]))
+    if "geometry" in columns:
+        transform = _to_degrees(crs or obj.attrs.get("crs") or (None if is_table else crs_of(obj)))
+        return lambda rows: _outline_texts(rows["geometry"], transform)
     if isinstance(obj, pd.DataFrame):
         numbers = next(row_batches(obj)).select_dtypes("number")
         ds = xr.Dataset(coords={name: (" ", column.to_numpy()) for name, column in numbers.items()})

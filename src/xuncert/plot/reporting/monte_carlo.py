@@ -3,20 +3,18 @@
 import numpy as np
 import xarray as xr
 
-from xuncert.io.write.labels import units_of
 from xuncert.montecarlo.findings import is_finding
 from xuncert.plot.labels import per_cent
 from xuncert.plot.reporting import monte_carlo_pictures as drawn
 from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.pictures import of_forecast
-from xuncert.plot.reporting.verdict import Tone, Verdict
+from xuncert.plot.reporting.verdict import Verdict, amount_text, judge_coverage
 from xuncert.verification.monte_carlo_samples import held_out_samples
 from xuncert.verification.scorecard import Scorecard, join_models
 
 _LEAST_SKILL = 0.03
 """A loss must be this share below that of knowing only the samples' values, to count as skill."""
 _MANY_LEFT_OUT, _MUCH_NOT_APPLICABLE = 0.1, 0.2
-_COVERAGE_TOLERANCE = 0.03
 
 
 def monte_carlo_page(result: xr.Dataset, zones: xr.Dataset | None = None) -> Page:
@@ -91,24 +89,15 @@ def cautions(result: xr.Dataset) -> list[str]:
 def _of_amounts(result: xr.Dataset) -> Verdict:
     coverage, nominal = float(result["coverage"]), result["coverage"].attrs["nominal_coverage"]
     chance = 2 * np.sqrt(nominal * (1 - nominal) / int(result["n_cases"]))
-    tone: Tone
-    if abs(coverage - nominal) <= max(_COVERAGE_TOLERANCE, chance):
-        words, tone = "about as they should", "good"
-    elif coverage < nominal:
-        words, tone = "which is too few", "poor"
-    else:
-        words, tone = "more than their share", "neutral"
-    explained = float(result["r2"])
-    return Verdict(
-        f"The {per_cent(nominal)} intervals held {coverage:.0%} of the held-out samples, {words}.",
-        [
-            f"The median prediction was off by {_amount(result['mae'])} on average, and the "
-            f"intervals were {_amount(result['sharpness'])} wide."
-            + f" It explains {explained:.0%} of the samples' variance."
-            * (explained > 0)
-        ],
-        tone,
+    judgement, tone = judge_coverage(coverage, nominal, chance)
+    errors = (
+        f"The median prediction was off by {amount_text(result['mae'])} on average, and the "
+        f"intervals were {amount_text(result['sharpness'])} wide."
     )
+    if (explained := float(result["r2"])) > 0:
+        errors += f" It explains {explained:.0%} of the samples' variance."
+    held = f"The {per_cent(nominal)} intervals held {coverage:.0%} of the held-out samples"
+    return Verdict(f"{held}{judgement}.", [errors], tone)
 
 
 def _of_classes(result: xr.Dataset) -> Verdict:
@@ -125,8 +114,3 @@ def _of_classes(result: xr.Dataset) -> Verdict:
         ],
         "good",
     )
-
-
-def _amount(score: xr.DataArray) -> str:
-    digits = np.format_float_positional(float(score), 3, False, False)
-    return f"{digits.rstrip('.')} {units_of(score)}".strip()

@@ -124,12 +124,8 @@ def _of_one_place(maps: xr.Dataset, series: xr.DataArray, change: bool) -> Itera
     which = "is forecast to change most"
     if "exceedance" in last:
         sign = -1 if last["exceedance"].attrs["relation"] == "<" else 1
-        order = np.lexsort(
-            [
-                np.ravel(a.fillna(-np.inf))
-                for a in (sign * median_of(last["forecast"]), last["exceedance"])
-            ]
-        )
+        keys = sign * median_of(last["forecast"]), last["exceedance"]  # the median breaks ties
+        order = np.lexsort([np.ravel(key.fillna(-np.inf)) for key in keys])
         rank, which = rank.copy(data=np.argsort(order).reshape(rank.shape)), "is most at risk"
     where = np.unravel_index(np.nanargmax(rank.values), rank.shape)
     place = dict(zip(map(str, rank.dims), where, strict=True))

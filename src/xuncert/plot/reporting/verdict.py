@@ -105,11 +105,11 @@ def verdict_on_series(card: Scorecard) -> Verdict:
     section = card.sections()[0]
     scores, skill = section.pooled.isel(model=-1), section.skill
     coverage, nominal = float(scores["coverage"]), scores["coverage"].attrs["nominal_coverage"]
-    judgement, tone = _judge_coverage(coverage, nominal)
+    judgement, tone = judge_coverage(coverage, nominal)
     sentences = [
         f"The same method was run from past dates. Where the outcome is known, its "
         f"{per_cent(nominal)} intervals held {coverage:.0%} of what followed{judgement}, and its "
-        f"best estimate was off by {_amount(scores['mae'])} on average."
+        f"best estimate was off by {amount_text(scores['mae'])} on average."
     ]
     if skill is not None and PERSISTENCE in skill and skill[PERSISTENCE][-1].notnull():
         sentences.append(
@@ -135,8 +135,8 @@ def _of_intervals(scores: xr.Dataset) -> Verdict:
     coverage, names = scores["coverage"].values, _model_names(scores)
     nominal, loss = scores["coverage"].attrs["nominal_coverage"], verdict_losses(scores)[0]
     opening = f"The {per_cent(nominal)} intervals held {coverage[0]:.0%} of outcomes"
-    widths = [_amount(width) for width in scores["sharpness"]]
-    judgement, tone = _judge_coverage(coverage[-1], nominal)
+    widths = [amount_text(width) for width in scores["sharpness"]]
+    judgement, tone = judge_coverage(coverage[-1], nominal)
     if len(names) == 1:
         return Verdict(f"{opening}{judgement}.", [f"They were {widths[0]} wide on average."], tone)
     if not _is_calibration(scores):
@@ -188,8 +188,9 @@ def _is_calibration(scores: xr.Dataset) -> bool:
     return list(scores["model"].values) == ["raw", "calibrated"]
 
 
-def _judge_coverage(coverage: float, nominal: float) -> tuple[str, Tone]:
-    if abs(coverage - nominal) <= _COVERAGE_TOLERANCE:
+def judge_coverage(coverage: float, nominal: float, chance: float = 0) -> tuple[str, Tone]:
+    """Words to follow the coverage. `chance` is how far it may stray in a small sample."""
+    if abs(coverage - nominal) <= max(_COVERAGE_TOLERANCE, chance):
         return ", about as they should", "good"
     if coverage < nominal:
         return ", which is too few", "poor"
@@ -240,6 +241,6 @@ def _band(scores: xr.Dataset, name: str, model: int) -> str:
     return f" (likely {low:.0%} to {high:.0%})" if high - low > 2 * _COVERAGE_TOLERANCE else ""
 
 
-def _amount(score: xr.DataArray) -> str:
-    digits = np.format_float_positional(score.item(), 3, False, False)
+def amount_text(score: xr.DataArray) -> str:
+    digits = np.format_float_positional(float(score), 3, False, False)
     return f"{digits.rstrip('.')} {units_of(score)}".strip()
