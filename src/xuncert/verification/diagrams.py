@@ -6,6 +6,7 @@ distribution. It is spread evenly over the range of probability that the mass ta
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -36,7 +37,7 @@ DEFAULT_BINS, MAX_BINS = 10, 10_000
 HITS, WEIGHT, EXTRA, COUNT = range(4)
 """A state has the shape `(fold, 4, point)`. These index its second axis: the weight of the hits,
 the weight of all cases, the weighted sum of one more quantity, and the number of cases."""
-_BELOW, _UP_TO = np.False_, np.True_
+_BELOW, _UP_TO = cast(bool, np.False_), cast(bool, np.True_)
 """Values of `inclusive`. For a plain False and True, numba would compile a function twice more."""
 
 _RATE, _MEAN = "share of cases with the event", "mean probability"

@@ -1,5 +1,6 @@
 """A vector file is the same whether it is written in one batch of rows or in many."""
 
+import csv
 import json
 import tracemalloc
 
@@ -58,6 +59,16 @@ def test_every_number_reads_back_exactly(tmp_path_factory, values):
     (path,) = to_csv(ds, tmp_path_factory.mktemp("numbers") / "a.csv")
     read = pd.read_csv(path, float_precision="round_trip")["value"]
     np.testing.assert_array_equal(read.to_numpy().astype(values.dtype), values)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.text(' ,"\r\né'), min_size=1, max_size=4))
+def test_every_text_reads_back_exactly(tmp_path_factory, texts):
+    path = tmp_path_factory.mktemp("texts") / "a.csv"
+    to_csv(pd.DataFrame({'a,"b"': texts}), path)
+    with path.open(encoding="utf-8", newline="") as file:
+        read = [field.removeprefix("'") for (field,) in csv.reader(file)]
+    assert read == ['a,"b"', *texts]
 
 
 @pytest.mark.parametrize("write", ["to_csv", "to_geojson"])

@@ -3,12 +3,15 @@
 from xml.etree import ElementTree
 
 import numpy as np
+import pyogrio
 import pytest
 import rasterio
+import shapely
 from synthetic import normal_forecast
+from zoning import frame, totals_over
 
 import xuncert
-from xuncert.io.write import cog, raster_files, write_layers
+from xuncert.io.write import cog, geopackage, raster_files, write_layers
 
 
 def forecast(steps, **sizes):
@@ -58,3 +61,14 @@ def test_sites_get_layers_for_24_steps_from_the_first_to_the_last(tmp_path):
     write_layers(sites, tmp_path)
     titles = [each.text for each in ElementTree.parse(tmp_path / "layers.qlr").iter("layername")]
     assert (len(titles), titles[0][-6:], titles[-1][-8:]) == (24, "step 1", "step 100")
+
+
+@pytest.mark.filterwarnings("ignore:.*zones miss")
+def test_zones_with_too_many_columns_keep_the_steps_that_are_drawn(tmp_path, monkeypatch):
+    monkeypatch.setattr(geopackage, "MAX_FIELDS", 60)
+    chance = totals_over(frame([shapely.box(0, 0, 2, 4)], "EPSG:6933")).uncert.exceedance(2)
+    chance = chance.isel(step=[0] * 100).assign_coords(step=np.arange(1, 101))
+    with pytest.warns(xuncert.XuncertWarning, match="24 evenly spaced"):
+        write_layers(chance.reset_coords(drop=True), tmp_path)
+    columns = pyogrio.read_info(tmp_path / "zones.gpkg", layer="zones")["fields"]
+    assert {"exceedance_step001", "exceedance_step100"} <= set(columns)

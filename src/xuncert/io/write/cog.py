@@ -161,7 +161,7 @@ def _options(cog: Cog) -> dict[str, Any]:
     if cog.by_band:  # GDAL's COG driver can do this only from version 3.11
         height, width = (_tile_side(len(axis), _TILE) for axis in (cog.grid.rows, cog.grid.columns))
         tiles = {"tiled": True, "blockysize": height, "blockxsize": width, "interleave": "band"}
-        packing = {"zlevel": 1, "predictor": 3, "copy_src_overviews": True}
+        packing: dict[str, Any] = {"zlevel": 1, "predictor": 3, "copy_src_overviews": True}
         return {"driver": "GTiff", **common, **tiles, **packing}
     side = _tile_side(cog.longest_side, min(_TILE, 2048 / math.sqrt(len(cog.bands))))
     packing = {"level": 1, "predictor": "yes", "resampling": cog.resampling}

@@ -113,12 +113,18 @@ def _fields(ds: xr.Dataset, dim: Any) -> list[Field]:
     return fields + [Field(TAILS_KEY, TAILS_KEY, "", "", OMITTED)] * is_marked
 
 
-def _drawn_positions(labels: xr.DataArray) -> set[int]:
-    """Of quantiles, the level nearest to the median; of many steps, some that are evenly spaced."""
-    if labels.name == "quantile":
-        return {middle_level(labels)}
-    count = min(labels.size, MAX_STEP_FILES) if labels.name == "step" else labels.size
-    return set(np.linspace(0, labels.size - 1, count).round().astype(int).tolist())
+def _drawn_positions(coordinate: xr.DataArray) -> set[int]:
+    """Of quantiles, only the level nearest to the median is drawn."""
+    if coordinate.name == "quantile":
+        return {middle_level(coordinate)}
+    return set(
+        spaced_steps(coordinate.size) if coordinate.name == "step" else range(coordinate.size)
+    )
+
+
+def spaced_steps(count: int) -> list[int]:
+    """The positions of the steps that get a vector layer: all, or some that are evenly spaced."""
+    return [round(k) for k in np.linspace(0, count - 1, min(count, MAX_STEP_FILES))]
 
 
 def _storable(column: pd.Series) -> pd.Series:

@@ -22,7 +22,7 @@ from xuncert.io.features import has_features
 from xuncert.io.write import qgis, targets
 from xuncert.io.write.chunk_writes import DiskArray, chunk_if_lazy, write_chunks
 from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, survey, write_cog
-from xuncert.io.write.fields import field_layers, fields_of_sites
+from xuncert.io.write.fields import field_layers, fields_of_sites, spaced_steps
 from xuncert.io.write.geopackage import write_geopackage
 from xuncert.io.write.keeper import current_keeper
 from xuncert.io.write.overlays import DEGREES, overlays_for
@@ -85,7 +85,7 @@ def layers_plan(
         zones = ds
     if zones is not None and has_features(zones):
         paths.append(Path(folder, ZONES))
-        on_top += write_geopackage(zones, paths[0])
+        on_top += _write_zones(zones, paths[0])
     if _at_sites(ds, place):
         paths += to_csv(ds, Path(folder, "sites.csv"))
         if place is not None and place.crs is not None:
@@ -103,6 +103,21 @@ def layers_plan(
         overlaid = [*overlays_for(overlays, maps, {}), *maps]
         paths += targets.write_text(qgis.qlr(overlaid, None), Path(folder, TREE))
     return paths
+
+
+def _write_zones(zones: Labelled, path: Path) -> list[QgisLayer]:
+    try:
+        return write_geopackage(zones, path)
+    except LimitError:
+        steps = spaced_steps(zones.sizes.get("step", 1))
+        layers = write_geopackage(zones.isel(step=steps, missing_dims="ignore"), path)
+    warnings.warn(
+        f"{path.name} has no room for a column per step, so it holds {len(steps)} evenly spaced "
+        "steps. The table and the cube hold them all.",
+        XuncertWarning,
+        stacklevel=2,
+    )
+    return layers
 
 
 def _write_site_layers(ds: xr.Dataset, path: Path) -> list[QgisLayer]:

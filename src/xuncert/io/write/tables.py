@@ -1,10 +1,10 @@
 """Write results at sites, and tables of scores, as CSV or GeoJSON, a batch of rows at a time."""
 
-import csv
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from xuncert.io.write.targets import Labelled, StrPath, atomic_write
 from xuncert.typing import Array
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_NEEDS_QUOTES = re.compile('[,"\r\n]')
 _PLAIN_NUMBERS = "fd" + np.typecodes["AllInteger"]
 _SHAPES_AT_ONCE = 256
 _Geometries = Callable[[pd.DataFrame], Iterable[str]]
@@ -34,11 +35,10 @@ def to_csv(table: pd.DataFrame | Labelled, path: StrPath) -> list[Path]:
     """Save a table, with a `'` before any text that a spreadsheet would run as a formula."""
     source = None if isinstance(table, pd.DataFrame) else table
     with atomic_write(path, source) as draft, draft.open("w", encoding="utf-8", newline="") as out:
-        writer = csv.writer(out, lineterminator=os.linesep)
         for number, rows in enumerate(_with_zone_attributes(_with_dates_as_text(table))):
             if not number:
-                writer.writerow(map(_escape_formula, rows.columns))
-            writer.writerows(zip(*(_csv_fields(column) for _, column in rows.items()), strict=True))
+                out.write(_csv_lines([[_csv_field(name)] for name in rows]))
+            out.write(_csv_lines([_csv_fields(column) for _, column in rows.items()]))
     return [Path(path)]
 
 
@@ -116,11 +116,11 @@ def _json(value: Any) -> str:
 def _point_texts(place: Place, transform: ToDegrees, rows: pd.DataFrame) -> list[str]:
     x, y = (rows[n].to_numpy(float) * place.scale(a) for n, a in ((place.x, "x"), (place.y, "y")))
     pairs = points_in_degrees(x, y, transform)
+    lons, lats = map(_json_numbers, pairs.T)
+    known: Any = np.isfinite(pairs).all(axis=1)
     return [
-        f'{{"type":"Point","coordinates":[{lon},{lat}]}}' if known else "null"
-        for lon, lat, known in zip(
-            *map(_json_numbers, pairs.T), np.isfinite(pairs).all(axis=1).tolist(), strict=True
-        )
+        f'{{"type":"Point","coordinates":[{lon},{lat}]}}' if is_known else "null"
+        for lon, lat, is_known in zip(lons, lats, known.tolist(), strict=True)
     ]
 
 
@@ -151,10 +151,17 @@ def _json_numbers(values: Array) -> list[str]:
     return _json(native)[1:-1].split(",") if len(values) else []
 
 
-def _csv_fields(column: pd.Series) -> list[Any]:
-    """pandas' own writer would take several times as long over the numbers."""
+def _csv_lines(columns: list[list[str]]) -> str:
+    """pandas and the `csv` module would take several times as long over a large table."""
+    lines = map(",".join, zip(*columns, strict=True))
+    return "".join((line or '""') + os.linesep for line in lines)  # readers skip an empty line
+
+
+def _csv_fields(column: pd.Series) -> list[str]:
     if not (isinstance(column.dtype, np.dtype) and column.dtype.char in _PLAIN_NUMBERS):
-        return [*map(_escape_formula, column.to_numpy(object, copy=True, na_value=""))]
+        objects = column.to_numpy(object, copy=True, na_value="")
+        is_text = pd.api.types.infer_dtype(objects) == "string"  # labels, which repeat
+        return list(map(cache(_csv_field) if is_text else _csv_field, objects))
     values = column.to_numpy()
     texts = _json_numbers(values)
     for row in np.flatnonzero(~np.isfinite(values)).tolist():
@@ -182,8 +189,10 @@ def _with_dates_as_text(obj: pd.DataFrame | Labelled) -> pd.DataFrame | xr.Datas
 
 def _date_texts(dates: Any) -> Array:
     codes, distinct = pd.factorize(dates)
-    return np.array([*pd.Index(distinct).astype(str), ""], object)[codes]
+    texts: Array = np.array([*pd.Index(distinct).astype(str), ""], object)[codes]  # NaT has -1
+    return texts
 
 
-def _escape_formula(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+def _csv_field(value: Any) -> str:
+    text = f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else str(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
