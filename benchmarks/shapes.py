@@ -97,13 +97,14 @@ def write(method: str, name: str, dim: str = "step") -> Callable:
     return lambda i: dim in i.latest.dims and call("latest", method, i.folder / name)(i)
 
 
+QUICK_FIT = {"method": "conformal"}
+"""Totals cross-validate their history, which with `regression` would repeat the first row."""
 CALLS = {
     "regression": call("hindcast", "calibrate", method="regression"),
     "damped": call("hindcast", "calibrate", method="damped"),
     "scale": call("hindcast", "calibrate", method="scale"),
     "conformal": call("hindcast", "calibrate", method="conformal"),
     "isotonic": call("events", "calibrate", method="isotonic"),
-    "cross_validate": call("hindcast", "cross_validate"),
     "update": call("calibration", "update", Inputs.latest),
     "drift": call("calibration", "drift", Inputs.latest),
     "exceedance": call("hindcast", "exceedance", THRESHOLD),
@@ -116,8 +117,10 @@ CALLS = {
     "reliability": call("events", "reliability"),
     "compare": lambda i: partial(xuncert.compare, {"first": i.hindcast, "second": i.hindcast}),
     "hindcast": lambda i: partial(xuncert.hindcast, i.series, [1, 2]),
-    "scenarios": call("latest", "scenarios", Inputs.earlier, n=10),
-    "aggregate": call("latest", "aggregate", Inputs.earlier, zones=Inputs.zones, time="sum", n=50),
+    "scenarios": call("latest", "scenarios", Inputs.earlier, n=10, **QUICK_FIT),
+    "aggregate": call(
+        "latest", "aggregate", Inputs.earlier, zones=Inputs.zones, time="sum", n=50, **QUICK_FIT
+    ),
     "to_netcdf": write("to_netcdf", "a.nc"),
     "to_geotiff": write("to_geotiff", "maps", "y"),
     "to_csv": write("to_csv", "a.csv"),

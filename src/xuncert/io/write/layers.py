@@ -280,9 +280,11 @@ def _style_layers(files: list[_OutputFile], surveys: list[list[Array]]) -> list[
             is_overlay=series.ramp is APPLICABLE and len(found) > 1, subject=plane.title,
         )  # fmt: skip
         if raster.band_per_step:
+            untested = [each.legend[-1] for each in raster.planes if each.is_untested]
+            remark = f"; untested from {untested[0]}" if untested else ""
             layer = layer._replace(
                 groups=tuple(groups[:-1]),
-                title=f"{', '.join(groups)}: a band per step, from {last}",
+                title=f"{', '.join(groups)}: a band per step, from {last}{remark}",
                 period=None,
                 band_periods=[each.period for each in raster.planes],
             )

@@ -56,7 +56,11 @@ class Plane(NamedTuple):
     def remark(self) -> str:
         """What follows the title in the layer tree."""
         date = f" ({self.tags['valid_time']})" if "valid_time" in self.tags else ""
-        return date + ", untested" * (self.tags.get("tested") in ("False", "0"))
+        return date + ", untested" * self.is_untested
+
+    @property
+    def is_untested(self) -> bool:
+        return self.tags.get("tested") in ("False", "0")
 
 
 class RasterFile(NamedTuple):
