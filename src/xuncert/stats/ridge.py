@@ -40,9 +40,9 @@ class Prior(NamedTuple):
 
     Attributes:
         group: Numbers the groups of terms whose effects tend to be of one size.
-        odds: A factor on the prior odds of an effect. Below 1, other terms' effects do not raise
-            them. With 0 the term is left out; with infinity,
-            the coefficient that all steps share is not shrunk.
+        odds: How likely an effect is. Above 1, it is a factor on the prior odds. Below 1, it is the
+            share of the usual rise in those odds that a faulty forecast brings. With 0 the term is
+            left out; with infinity, the coefficient that all steps share is not shrunk.
         positive: Whether a negative coefficient makes no sense.
         repeats: How many folds tell as much as one independent fold. 1 unless they overlap.
     """
@@ -159,13 +159,13 @@ def _posterior_share(
     total = variance[..., None] + EFFECT_SDS**2
     student = np.log(total) + (freedom + 1) * np.log1p(estimate[..., None] ** 2 / (freedom * total))
     likelihood = softmax(-0.5 * student.mean(1) * max(runs - 1, 1), axis=-1)
-    likelihood *= np.where(EFFECT_SDS > 0.05, prior.odds.clip(1e-9, 100)[:, None], 1)
+    likelihood *= np.where(EFFECT_SDS > 0.05, prior.odds.clip(1, 100)[:, None], 1)
     by_scale = likelihood @ _SD_GIVEN_SCALE.T + 1e-300
     counted = (prior.odds > 0) & (np.isfinite(prior.odds) | (runs > 1))
     members = np.equal.outer(np.unique(prior.group), prior.group)
     by_group = softmax((members * counted) @ np.log(by_scale), axis=-1)
-    is_rare = (members & (prior.odds < 1)).all(1, where=members)
-    given_kind = np.where(is_rare[:, None, None], _SCALE_GIVEN_KIND[0], _SCALE_GIVEN_KIND)
+    rise = (members * prior.odds.clip(max=1)).max(1)[:, None, None]
+    given_kind = rise * _SCALE_GIVEN_KIND + (1 - rise) * _SCALE_GIVEN_KIND[0]
     by_kind = np.einsum("fgs,gks->fgk", by_group, given_kind)
     kind = softmax(
         np.log(by_kind).sum(1, keepdims=True) + np.log(np.clip([1 - faulty, faulty], 0.02, 1)),
@@ -173,9 +173,8 @@ def _posterior_share(
     )
     scale = members.T @ (by_group * np.einsum("fgk,gks->fgs", kind / by_kind, given_kind))
     posterior = likelihood * ((scale / by_scale) @ _SD_GIVEN_SCALE)
-    return np.asarray((posterior * (EFFECT_SDS**2 / total).mean(1)).sum(-1))[:, None], float(
-        kind[-1, 0, 1]
-    )
+    kept = (posterior * (EFFECT_SDS**2 / total).mean(1)).sum(-1)
+    return kept[:, None], float(kind[-1, 0, 1])
 
 
 def _dispersion(folds: _Folds, pull: Array, repeats: float) -> tuple[Array, Array]:

@@ -106,8 +106,9 @@ class Design(NamedTuple):
         return max(1.0, self.repeats * self.folds / max(self.inits, self.folds))
 
     @property
-    def is_long(self) -> bool:
-        return self.inits >= LONG_HISTORY * self.repeats
+    def length(self) -> float:
+        """The number of independent inits, as a multiple of that of a `LONG_HISTORY`."""
+        return self.inits / (LONG_HISTORY * self.repeats)
 
     def mean_by_step(self, values: Array) -> Array:
         """Average one value per case over the cases of each step."""

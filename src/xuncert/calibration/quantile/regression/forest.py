@@ -18,7 +18,9 @@ from xuncert.stats.losses import pinball_loss
 from xuncert.stats.rows import TILE
 from xuncert.typing import Array
 
-_TREES, _MOST_LEAVES, _LEAST_LEAF, _MOST_CASES = 48, 256, 5, 8_000
+_TREES = 96
+LEAST_CASES, _MOST_CASES = 200, 8_000
+"""To grow a forest at all, and to choose the splits of one tree."""
 _FEW_PLACES = 20
 """Trees can tell this many places apart, and then owe nothing to the regressions, which makes for
 the best mix. With more, they start from the shift and the size, which know each place's errors."""
@@ -121,7 +123,11 @@ def _grow(
     importance: Array,
     on_shift: bool,
 ) -> Forest:
-    """Grow a tree on the cases that each row of `seen` marks, or on a sample of them."""
+    """Grow a tree on the cases that each row of `seen` marks, or on a sample of them.
+
+    The best splits are made first, and leaves may be tiny. So the leaves go to where the errors
+    differ most, such as the few floods of a river.
+    """
     from sklearn.tree import ExtraTreeRegressor
 
     errors, inputs = errors - on_shift * inputs[:, 0], inputs.astype(np.float32)
@@ -136,7 +142,7 @@ def _grow(
     for number, cases in enumerate(map(np.flatnonzero, seen)):
         sample = rng.permutation(cases)[:_MOST_CASES]
         tree = ExtraTreeRegressor(
-            min_samples_leaf=_LEAST_LEAF, max_leaf_nodes=_MOST_LEAVES, random_state=number
+            min_samples_leaf=2, max_leaf_nodes=int(2 * np.sqrt(len(sample))) + 2, random_state=number
         ).fit(inputs[sample], targets[sample], importance[sample]).tree_  # fmt: skip
         root, is_leaf = sum(map(len, splits)), tree.children_left < 0
         row = is_leaf.cumsum() - 1

@@ -17,25 +17,15 @@ from xuncert.calibration.online.memory import Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
 from xuncert.calibration.quantile.regression.subsample import BLOCKS
 from xuncert.calibration.quantile.regression.summary import Summary
-from xuncert.calibration.quantile.regression.terms import (
-    CONSTANT,
-    Term,
-    relative_spread,
-)
+from xuncert.calibration.quantile.regression.terms import ANOMALY, CONSTANT, SPREAD, Term, relative_spread
 from xuncert.stats.ridge import CrossFit, Prior
 from xuncert.typing import Array
 
 SIZE_FLOOR = 0.15
 """The least size, as a share of the mean size. It is lower where the raw spread is small."""
-_ODDS = {
-    "drift": 0.9,
-    "local drift": 0.5,
-    "bias by spread": 0.2,
-}
-_ODDS_IF_LONG = _ODDS | {"season": 10.0, "season in the slope": 10.0}
-"""Factors on the prior odds of an effect. Slow swings pass for a drift, and a bias seldom follows
-the spread. Errors nearly always follow the season, but only a long history shows that."""
-_NEGLIGIBLE = 0.03
+_ODDS = {SPREAD.group: 3.0, "drift": 0.2, "local drift": 0.01}
+"""As `Prior.odds`, by group. Few spreads follow the errors exactly; slow swings pass for a drift."""
+_NEGLIGIBLE = 0.01
 """A group of terms with less effect than this is dropped, so that applying need not compute it."""
 _SIZE_PER_SD = np.sqrt(2 / np.pi)
 """A normal distribution's mean absolute deviation, in SDs."""
@@ -47,7 +37,7 @@ class Regression:
     """One linear predictor, on columns that are centred within each step."""
 
     def __init__(self, design: Design, columns: Mapping[Term, Array]) -> None:
-        self._design, cases, level = design, design.cases, design.runs
+        self._design, cases = design, design.cases
         varied = {term: column for term, column in columns.items() if np.ptp(column) > 1e-6}
         self.terms = [CONSTANT, *varied]
         self._centres = np.array([design.mean_by_step(c) for c in varied.values()])
@@ -55,21 +45,24 @@ class Regression:
         for k, column in enumerate(varied.values()):
             self._matrix[:, k + 1] = column - self._centres[k][cases.step]
         self._matrix = np.ascontiguousarray(self._matrix)
-        self._level, self._shape = level, (int(level[-1]) + 1, design.folds)
-        cell = level[cases.step] * design.folds + cases.fold
-        edges = np.searchsorted(cell, np.arange(np.prod(self._shape) + 1))
-        self._cells = [slice(*pair) for pair in itertools.pairwise(edges)]
+        self._expected = np.zeros(len(self.terms))
+
+        # A part is the cases of one run of steps and one fold. They lie next to each other.
+        self._shape = int(design.runs[-1]) + 1, design.folds
+        part = design.runs[cases.step] * design.folds + cases.fold
+        edges = np.searchsorted(part, np.arange(np.prod(self._shape) + 1))
+        self._parts = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._clusters = csr_array(
-            (np.ones(len(cell)), (cell * BLOCKS + cases.block, np.arange(len(cell)))),
-            (len(self._cells) * BLOCKS, len(cell)),
+            (np.ones(len(part)), (part * BLOCKS + cases.block, np.arange(len(part)))),
+            (len(self._parts) * BLOCKS, len(part)),
         )
+
         self._groups = np.unique([term.group for term in self.terms], return_inverse=True)[1]
+        # The longer the history, the more of the effects that are real but small it can show.
+        usual = np.clip(design.length, 1, 10)
+        odds = np.array([np.inf, *(_ODDS.get(term.group, usual) for term in varied)])
         positive = np.array([term.positive for term in self.terms])
-        odds = [
-            np.inf,
-            *((_ODDS_IF_LONG if design.is_long else _ODDS).get(term.group, 1.0) for term in varied),
-        ]
-        prior = Prior(self._groups, np.array(odds), positive, design.fold_repeats)
+        prior = Prior(self._groups, odds, positive, design.fold_repeats)
         self._fit = CrossFit(*self._shape, prior)
 
     @property
@@ -81,10 +74,15 @@ class Regression:
     def faulty(self) -> float:
         return self._fit.faulty
 
+    def expect(self, term: Term, coefficient: float) -> None:
+        """Shrink the term's coefficient towards this value, and not towards 0."""
+        if term in self.terms:
+            self._expected[self.terms.index(term)] = coefficient
+
     def improve(self, gradient: Array, curvature: Array, noise: float, faulty: float) -> None:
         """Take a Newton step, from each case's derivatives of the loss at its held-out value."""
         weighted = self._matrix * np.sqrt(curvature)[:, None]
-        gram = np.array([weighted[cell].T @ weighted[cell] for cell in self._cells])
+        gram = np.array([weighted[part].T @ weighted[part] for part in self._parts])
         clusters = self._clusters.copy()
         clusters.data = gradient[clusters.indices]
         sums = (clusters @ self._matrix).reshape(*self._shape, BLOCKS, -1)
@@ -92,13 +90,14 @@ class Regression:
 
     def predict(self) -> Array:
         """Each case's value, from coefficients that were fitted without its fold."""
-        held_out = self._fit.coefficients[:-1].swapaxes(0, 1).reshape(len(self._cells), -1)
-        pairs = zip(self._cells, held_out, strict=True)
-        return np.concatenate([self._matrix[cell] @ row for cell, row in pairs])
+        held_out = (self._fit.coefficients[:-1] + self._expected).swapaxes(0, 1)
+        pairs = zip(self._parts, held_out.reshape(len(self._parts), -1), strict=True)
+        return np.concatenate([self._matrix[part] @ row for part, row in pairs])
 
     def coefficients(self, noise: float) -> tuple[dict[Term, Array], dict[str, Array]]:
         """Each term's coefficient per step, and each group's root mean square effect per step."""
-        found, step = self._fit.coefficients[-1][self._level], self._design.cases.step
+        found = self._fit.coefficients[-1][self._design.runs] + self._expected
+        step = self._design.cases.step
         terms, effects = {CONSTANT: found[:, 0].copy()}, {}
         for group in np.unique(self._groups[1:]):
             members = np.flatnonzero(self._groups == group)
@@ -173,15 +172,13 @@ class LocationScale(NamedTuple):
     """The two regressions, and each case's shift and size from coefficients that did not see it.
 
     The constants that all steps share are those of the whole history, since `overall.py` allows
-    for their errors. The size's regression adds to `size_per_spread` times the raw spread, about
-    its mean: that is the size of a sound forecast's errors, and so what the size shrinks towards.
+    for their errors.
     """
 
     shift_fit: Regression
     size_fit: Regression
     shift: Array
     size: Array
-    size_per_spread: float
 
 
 def fit_location_scale(
@@ -189,22 +186,31 @@ def fit_location_scale(
     outcomes: Outcomes,
     columns: tuple[Mapping[Term, Array], Mapping[Term, Array]],
 ) -> LocationScale:
-    """Improve the shift and the size in turn."""
-    cases, importance, middle = design.cases, design.cases.importance, np.median(outcomes.error)
+    """Improve the shift and the size in turn.
+
+    Two coefficients shrink towards a value that depends on the chance that the forecast is faulty.
+    A sound forecast's errors are as large as its spread says, and do not follow its anomalies. A
+    faulty one's spread and anomalies are partly noise, so only a part of each is expected to hold.
+    """
+    cases, importance = design.cases, design.cases.importance
     shift_fit, size_fit = (Regression(design, each) for each in columns)
+    middle = np.median(outcomes.error)
     shift = np.full(len(cases.step), middle)
     size = np.full(len(cases.step), np.abs(outcomes.error - middle).mean() + 1e-6)
     floor = SIZE_FLOOR * relative_spread(cases.spread, design.scaling.mean_spread[cases.step])
+    signal = np.var(columns[0].get(ANOMALY, 0))
 
     def settle(fit: Regression) -> Array:
         return np.asarray(fit.predict() + (fit.overall[-1] - fit.overall)[cases.fold])
 
-    spread = cases.spread / design.scaling.unit[cases.step]
-    varying = spread - design.mean_by_step(spread)[cases.step]
     # Faults come together, and errors far from the size that the forecast claims are one.
-    ratio = np.abs(outcomes.error).mean() / (_SIZE_PER_SD * spread.mean() + 1e-30)
+    spread = np.mean(cases.spread / design.scaling.unit[cases.step]) + 1e-30
+    ratio = np.abs(outcomes.error).mean() / (_SIZE_PER_SD * spread)
     suspicion = 1 - 0.9 * np.exp(-((np.log(ratio + 1e-30) / 0.35) ** 2))
     for _ in range(5):
+        noise_share = shift_fit.faulty / 2
+        variance = (size.mean() / _SIZE_PER_SD) ** 2
+        shift_fit.expect(ANOMALY, -noise_share * variance / (variance + 2 * signal))
         gradient, curvature = outcomes.derivatives(shift, size)
         gradient += curvature * (shift - shift_fit.predict())
         shift_fit.improve(
@@ -212,15 +218,12 @@ def fit_location_scale(
         )
         shift = settle(shift_fit)
 
-        information, absolute = (
-            outcomes.information(shift, size),
-            outcomes.residuals(shift, size)[1],
-        )
+        absolute = outcomes.residuals(shift, size)[1]
         mean = float(absolute.mean()) + 1e-6
+        size_fit.expect(SPREAD, (1 - noise_share) * min(mean / spread, _SIZE_PER_SD))
+        information = outcomes.information(shift, size)
         weights = importance / np.maximum(size / size.mean(), 0.3)
-        per_spread = min(mean / (spread.mean() + 1e-30), _SIZE_PER_SD)
-        sound = per_spread * varying
-        gradient = absolute - size + information * (size - sound - size_fit.predict())
+        gradient = absolute - size + information * (size - size_fit.predict())
         size_fit.improve(weights * gradient, weights * information, mean, shift_fit.faulty)
-        size = np.maximum(sound + settle(size_fit), floor * mean)
-    return LocationScale(shift_fit, size_fit, shift, size, per_spread)
+        size = np.maximum(settle(size_fit), floor * mean)
+    return LocationScale(shift_fit, size_fit, shift, size)

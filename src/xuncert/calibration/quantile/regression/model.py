@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from xuncert.calibration.online.memory import Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
-from xuncert.calibration.quantile.regression.forest import Forest, fit_forest
+from xuncert.calibration.quantile.regression.forest import LEAST_CASES, Forest, fit_forest
 from xuncert.calibration.quantile.regression.local_statistics import LARGEST_ERROR
 from xuncert.calibration.quantile.regression.location_scale import (
     SIZE_FLOOR,
@@ -104,6 +104,7 @@ def fit_regressions(design: Design, kind: int) -> tuple[Outcomes, LocationScale]
         {t: v for t, v in (linear | local).items() if t.only in (None, kind)}
         for local in (cases.shift_terms, cases.size_terms)
     )
+    del shift[SPREAD]  # on a short history, chance too often passes for a bias that follows it
     return outcomes, fit_location_scale(design, outcomes, (shift, size))
 
 
@@ -114,17 +115,15 @@ def fit_model(design: Design, kind: int, levels: Array) -> RegressionModel:
     shift_terms, effects = linear.shift_fit.coefficients(noise)
     size_terms, on_size = linear.size_fit.coefficients(noise)
     on_size.pop(SPREAD.group, None)  # the change of width is told on its own
-    size_terms[SPREAD] = size_terms.get(SPREAD, 0) + np.full(
-        len(design.runs), linear.size_per_spread
-    )
     effects = {g: np.hypot(effects.get(g, 0), on_size.get(g, 0)) for g in effects | on_size}
     shift, size = linear.shift, linear.size
 
-    # The first guess keeps the raw shape, and has an SD in proportion to the size.
+    # The first guess has an SD in proportion to the size, and the raw shape of a sound forecast.
     spread, z, bias = cases.spread / unit, ndtri(levels), linear.shift_fit.overall
     sd_per_size, overall = _weigh_overall(design, outcomes, linear)
     raw = (cases.forecast - cases.centre[:, None]) / unit[:, None]
     kept = np.minimum(1, sd_per_size * mean(size) / (mean(spread) + 1e-30))
+    kept *= 1 - linear.shift_fit.faulty
     non_normal = raw - spread[:, None] * z
     guess = ShiftedCases(
         sd_per_size * size[:, None] * z + kept[cases.step, None] * non_normal,
@@ -145,7 +144,7 @@ def fit_model(design: Design, kind: int, levels: Array) -> RegressionModel:
     shape += stretch[cases.fold, cases.step, None] * raw
     shift = shift - bias[-1] + overall.trust * bias[cases.fold]
     errors, forest = np.sort(shift[:, None] + shape), None
-    if design.is_long and kind == GAUGED:
+    if design.length >= 1 and len(size) >= LEAST_CASES and kind == GAUGED:
         terms = tuple(
             term
             for term, values in cases.forecast_terms.items()

@@ -65,7 +65,7 @@ class Term(NamedTuple):
 
 PLACE, MODEL_WEIGHTS = "place", "weights of the models"
 CONSTANT = Term("constant", "overall bias")
-SPREAD = Term("spread", "bias by spread")
+SPREAD = Term("spread", "spread")
 ABSOLUTE_ANOMALY = Term("distance", "unusual forecasts", GAUGED)
 ON_BOUND, ALL_ON_BOUND = (Term(name, "forecasts on a bound") for name in ("bounded", "all bounded"))
 NEIGHBOUR_TERMS = tuple(
@@ -86,6 +86,9 @@ def covariate_term(role: str, covariate: str) -> Term:
     """
     group = "bias by forecast value" if covariate == CENTRE else f"predictor {covariate}"
     return Term(f"{role} {covariate}", group, UNGAUGED if role == "value" else GAUGED)
+
+
+ANOMALY = covariate_term("anomaly", CENTRE)
 
 
 def level_term(covariate: str) -> Term:
@@ -155,7 +158,7 @@ class ForecastInputs(NamedTuple):
         if name in (ON_BOUND.name, ALL_ON_BOUND.name):
             return self.on_bound if name == ON_BOUND.name else np.trunc(self.on_bound)
         if name == ABSOLUTE_ANOMALY.name:
-            return np.asarray(np.abs(self.compute(f"anomaly {CENTRE}")))
+            return np.asarray(np.abs(self.compute(ANOMALY.name)))
         role, covariate = name.split(" ", 1)
         if role == "nearby":
             return np.asarray(self.neighbour_terms[[t.name for t in NEIGHBOUR_TERMS].index(name)])
