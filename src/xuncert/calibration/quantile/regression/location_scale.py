@@ -11,13 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, ndtri
 
 from xuncert.calibration.online.memory import Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
 from xuncert.calibration.quantile.regression.subsample import BLOCKS
 from xuncert.calibration.quantile.regression.summary import Summary
-from xuncert.calibration.quantile.regression.terms import ANOMALY, CONSTANT, SPREAD, Term, relative_spread
+from xuncert.calibration.quantile.regression.terms import (
+    ANOMALY,
+    CONSTANT,
+    SPREAD,
+    Term,
+    relative_spread,
+)
 from xuncert.stats.ridge import CrossFit, Prior
 from xuncert.typing import Array
 
@@ -203,10 +209,7 @@ def fit_location_scale(
     def settle(fit: Regression) -> Array:
         return np.asarray(fit.predict() + (fit.overall[-1] - fit.overall)[cases.fold])
 
-    # Faults come together, and errors far from the size that the forecast claims are one.
-    spread = np.mean(cases.spread / design.scaling.unit[cases.step]) + 1e-30
-    ratio = np.abs(outcomes.error).mean() / (_SIZE_PER_SD * spread)
-    suspicion = 1 - 0.9 * np.exp(-((np.log(ratio + 1e-30) / 0.35) ** 2))
+    spread, suspicion = cases.spread / design.scaling.unit[cases.step], _suspicion(design, outcomes)
     for _ in range(5):
         noise_share = shift_fit.faulty / 2
         variance = (size.mean() / _SIZE_PER_SD) ** 2
@@ -220,10 +223,24 @@ def fit_location_scale(
 
         absolute = outcomes.residuals(shift, size)[1]
         mean = float(absolute.mean()) + 1e-6
-        size_fit.expect(SPREAD, (1 - noise_share) * min(mean / spread, _SIZE_PER_SD))
+        size_fit.expect(
+            SPREAD, (1 - noise_share) * min(mean / (spread.mean() + 1e-30), _SIZE_PER_SD)
+        )
         information = outcomes.information(shift, size)
         weights = importance / np.maximum(size / size.mean(), 0.3)
         gradient = absolute - size + information * (size - size_fit.predict())
         size_fit.improve(weights * gradient, weights * information, mean, shift_fit.faulty)
         size = np.maximum(settle(size_fit), floor * mean)
     return LocationScale(shift_fit, size_fit, shift, size)
+
+
+def _suspicion(design: Design, outcomes: Outcomes) -> float:
+    """The prior chance that the forecast is faulty.
+
+    Faults come together, and errors far from the size that each case's spread claims are one.
+    """
+    spread = design.cases.spread / design.scaling.unit[design.cases.step]
+    if not (counted := (outcomes.side == 0) & (spread > 0)).any():
+        return 1.0
+    ratio = np.median(np.abs(outcomes.error[counted]) / spread[counted]) / ndtri(0.75)
+    return float(1 - 0.9 * np.exp(-((np.log(ratio + 1e-30) / 0.35) ** 2)))

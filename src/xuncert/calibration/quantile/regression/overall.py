@@ -12,6 +12,8 @@ shared part is correlated between the steps of one init, by an amount that is le
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
 
 from xuncert.stats.ridge import EFFECT_SDS, half_cauchy
 from xuncert.typing import Array
@@ -19,11 +21,12 @@ from xuncert.typing import Array
 _NEARLY_SOUND = 0.1
 """A width counts as right within this share of itself, and a bias within this share of the SD."""
 _BIAS_PRIORS = np.array([half_cauchy(_NEARLY_SOUND / 2), half_cauchy(1.5)])
-_RIGHT_WIDTH = 1 / 3
-"""The prior chance of the right width. Otherwise its log is Cauchy: often off by a factor of 2."""
+_RIGHT_WIDTH = 0.1
+"""The prior chance of the right width. Otherwise its log is Cauchy: often off by a factor of 2,
+and more often too narrow than too wide."""
 _STEP_CORRELATIONS = np.array([0, 0.5, 0.9, 0.99, 0.999])[:, None]
 """They reach nearly 1. Otherwise steps that agree closely would pass for proof of a small error."""
-_CORRELATION_PRIOR = np.array([0.7, 0.12, 0.1, 0.05, 0.03])[:, None]
+_CORRELATION_PRIOR = np.array([0.5, 0.2, 0.15, 0.1, 0.05])[:, None]
 
 
 class Overall(NamedTuple):
@@ -74,7 +77,7 @@ def weigh_overall(
     posterior = np.exp(log_posterior - log_posterior.max())
     log_ratio = 0.5 * np.log(total / max(claimed, 1e-3) ** 2)
     right = np.exp(-0.5 * (log_ratio / _NEARLY_SOUND) ** 2) / (_NEARLY_SOUND * np.sqrt(2 * np.pi))
-    wrong = 1 / (np.pi * np.log(2) * (1 + (log_ratio / np.log(2)) ** 2))
+    wrong = 1 / (np.pi * np.log(2) * (1 + (log_ratio / np.log(2) - 0.25) ** 2))
     unbiased = np.clip(1 - faulty, 0.1, 0.85) * np.exp(-2 * log_ratio**2)  # faults come together
     posterior *= (_BIAS_PRIORS.T @ [unbiased, 1 - unbiased])[:, None] * _CORRELATION_PRIOR
     posterior *= right * _RIGHT_WIDTH + wrong * (1 - _RIGHT_WIDTH)
@@ -85,7 +88,14 @@ def weigh_overall(
     kept = signal / uncertain
     trust = float((posterior * kept).sum())
     variance = total + kept * of_init / inits + ((kept - trust) * bias) ** 2
-    return Overall(trust, float(np.exp((posterior * np.log(variance)).sum() / 2)))
+    return Overall(trust, _matching_sd(np.sqrt(variance), posterior))
+
+
+def _matching_sd(sds: Array, chances: Array) -> float:
+    """The SD of the normal that has the same 80% interval as this mixture of normals."""
+    z, likely = ndtri(0.9), chances > 1e-9
+    sds, chances = sds[likely], chances[likely]
+    return float(brentq(lambda sd: chances @ (ndtr(z * sd / sds) - 0.9), 0, 2 * sds.max()))
 
 
 def _split_variance(
