@@ -20,27 +20,36 @@ plugins:
             heading_level: 3
             members_order: source
 nav:
-  - Quick start: index.md
-  - Your data: data.md
-  - Observations: observations.md
-  - Tables: tables.md
-  - Missing values, units and events: values.md
-  - Calibrating: calibrating.md
-  - Choosing a method: methods.md
-  - Running every day: daily.md
-  - Probabilities and hotspots: probabilities.md
-  - Totals and scenarios: totals.md
-  - Reading the scores: scores.md
-  - Terciles: categories.md
-  - Forecasting a series: series.md
-  - Monte-Carlo maps: monte-carlo.md
-  - Errors of maps: map-errors.md
-  - Plots and the report: plots.md
-  - QGIS: qgis.md
-  - The command line: commands.md
-  - The catalog: catalog.md
-  - Clusters: clusters.md
-  - Moving from GeoPrior: geoprior.md
-  - API: api.md
-  - Docstrings: reference.md
-  - Performance: performance.md
+  - Start:
+      - Quick start: index.md
+      - Installing: install.md
+      - Moving from GeoPrior: geoprior.md
+  - Read your data:
+      - Your data: data.md
+      - Tables: tables.md
+      - Observations: observations.md
+      - Missing values, units and events: values.md
+  - Calibrate:
+      - Calibrating: calibrating.md
+      - Choosing a method: methods.md
+      - Running every day: daily.md
+  - Verify:
+      - Reading the scores: scores.md
+      - Plots and the report: plots.md
+  - Map the risk:
+      - Probabilities and hotspots: probabilities.md
+      - Terciles: categories.md
+      - Totals and scenarios: totals.md
+      - QGIS: qgis.md
+  - Work without a forecast:
+      - Forecasting a series: series.md
+      - Maps from samples: monte-carlo.md
+      - Errors of maps: map-errors.md
+  - Run jobs:
+      - The command line: commands.md
+      - The catalog: catalog.md
+      - Clusters: clusters.md
+  - Look up:
+      - API: api.md
+      - Docstrings: reference.md
+      - Performance: performance.md

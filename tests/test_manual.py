@@ -14,9 +14,19 @@ from xuncert.accessor import UncertAccessor
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FILES_TO_TRY = ROOT / "docs/install.md"
 PAGES = [
-    p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if BLOCK.search(p.read_text("utf-8"))
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if page != FILES_TO_TRY and BLOCK.search(page.read_text("utf-8"))
 ]
+
+
+def run_blocks(page):
+    namespace = {}
+    for block in BLOCK.findall(page.read_text("utf-8")):
+        exec(compile(block, page.name, "exec"), namespace)
+    return namespace
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +34,7 @@ def after_the_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     with contextlib.chdir(folder):
         command("run", "demo", "-o", "out")
-        xuncert.example("demo").uncert.to_netcdf("hindcast.nc")
+        run_blocks(FILES_TO_TRY)
     return folder
 
 
@@ -32,10 +42,7 @@ def after_the_demo(tmp_path_factory):
 def test_the_examples_run(page, after_the_demo, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(shutil.copytree(after_the_demo, tmp_path / "page"))
-    namespace = {}
-    for block in BLOCK.findall(page.read_text("utf-8")):
-        exec(compile(block, page.name, "exec"), namespace)
-    assert namespace.keys() > {"__builtins__"}
+    assert run_blocks(page).keys() > {"__builtins__"}
 
 
 @pytest.mark.parametrize(
