@@ -17,7 +17,7 @@ from synthetic import normal_forecast, real_data
 
 import xuncert
 from xuncert import blocks
-from xuncert.cube.windows import block_means
+from xuncert.cube.block_means import block_means
 
 BLACK, WHITE = np.zeros(3), np.ones(3)
 

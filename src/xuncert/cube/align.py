@@ -3,26 +3,26 @@
 Nothing is dropped from the forecast, and nothing is interpolated.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xuncert.cube import matching
-from xuncert.cube.crs import DEGREES, crs_of, crs_text, same_crs, with_crs
+from xuncert.cube.crs import crs_of, crs_text, same_crs, with_crs
 from xuncert.cube.distribution import distribution_coords
-from xuncert.cube.grid import is_geographic, map_axis, site_positions
+from xuncert.cube.grid import is_geographic, map_axis
 from xuncert.cube.intake.axes import name_axes
 from xuncert.cube.intake.sites import has_identity, site_ids, with_site_ids
+from xuncert.cube.site_matching import Labelled, UnnamedSitesError
+from xuncert.cube.site_matching import match_sites as match_sites
 from xuncert.cube.tables import ANONYMOUS
 from xuncert.cube.times import label_type, labels_text
 from xuncert.errors import GridMismatchError
 from xuncert.messages import shortlist
 from xuncert.typing import Array
 
-Labelled = xr.DataArray | xr.Dataset
 T = TypeVar("T", xr.DataArray, xr.Dataset)
 
 _REGRID_FIRST = "Regrid it first, for example with rioxarray's reproject_match()."
@@ -70,7 +70,7 @@ def align_to(
                 other = _relabel(take_along(other, dim, positions), like, dim)
     except _OffGridError as error:
         raise GridMismatchError(f"{what} is not on the forecast's {error}. {fix}") from None
-    except _UnnamedSitesError:
+    except UnnamedSitesError:
         raise GridMismatchError(
             f"{what} and the forecast have sites with no id and no place of their own in common, "
             "and the order of rows does not say which is which. Name the column or coordinate of "
@@ -111,10 +111,6 @@ def extent_text(obj: Labelled, dim: str) -> str:
 
 class _OffGridError(Exception):
     """A mismatch in space. Its text follows the words "is not on the forecast's"."""
-
-
-class _UnnamedSitesError(Exception):
-    """Nothing says which site of one set is which of the other."""
 
 
 def _in_model_names(other: T) -> T:
@@ -163,9 +159,8 @@ def _at_sites(grid: T, like: Labelled) -> T:
     cells: dict[str, Any] = {}
     for dim in "xy":
         centres, which = np.unique(like[dim].values, return_inverse=True)
-        positions = matching.centre_positions(centres, grid[dim].values, periodic and dim == "x")[
-            which
-        ]
+        wraps = periodic and dim == "x"
+        positions = matching.centre_positions(centres, grid[dim].values, wraps)[which]
         if (positions < 0).any():
             raise _OffGridError(
                 f"sites: it is a grid whose {dim} is {extent_text(grid, dim)}, and the sites are "
@@ -233,41 +228,6 @@ def _cell_positions(other: Labelled, like: Labelled, dim: str, subset: bool) -> 
     )
 
 
-def match_sites(other: Labelled, like: Labelled) -> Array | None:
-    """Find each site of `like` in `other`, by its id or else its place. None if they share neither.
-
-    Ids that are whole numbers may be just row numbers, so they yield to places that disagree.
-    """
-    ours, theirs = (
-        {name: v for name, v in obj.coords.variables.items() if v.dims == ("site",)}
-        for obj in (like, other)
-    )
-    if (
-        has_identity(like)
-        and ours
-        and ours.keys() == theirs.keys()
-        and all(ours[n].equals(theirs[n]) for n in ours)
-    ):
-        return np.arange(other.sizes["site"])
-    by_id, ids = _positions_by_id(other, like)
-    if not all(name in obj.coords for name in "xy" for obj in (like, other)):
-        return by_id
-    if by_id is None or by_id.max() < 0:
-        return _positions_by_place(other, like, must_be_distinct=True)
-    if not all(each.dtype.kind in "iuf" for each in ids):
-        return by_id
-    by_place = _positions_by_place(other, like)
-    # Of several sites at one place, both searches find the same one, so those still agree.
-    agrees = (by_id >= 0) & (_positions_by_place(other, other)[by_id] == by_place)
-    if any(map(_are_row_numbers, ids)) or (~agrees & (by_place >= 0) & (by_id >= 0)).any():
-        return np.where(agrees, by_id, by_place)
-    return by_id
-
-
-def _are_row_numbers(ids: Array) -> bool:
-    return ids.dtype.kind in "iuf" and ids[0] in (0, 1) and bool((np.diff(ids) == 1).all())
-
-
 def _site_positions(other: Labelled, like: Labelled, partial: bool) -> Array:
     positions = match_sites(other, like)
     is_anonymous = any(ANONYMOUS in obj.coords for obj in (other, like))
@@ -278,52 +238,10 @@ def _site_positions(other: Labelled, like: Labelled, partial: bool) -> Array:
     if positions is not None and (any if partial else all)(positions >= 0):
         return positions
     if positions is None or is_anonymous:
-        raise _UnnamedSitesError
+        raise UnnamedSitesError
     names = next(iter(site_ids(like).values()), None)
     such_as = "" if names is None else f" ({shortlist(names[positions < 0], 5)})"
     raise _OffGridError(
         f"sites: its {other.sizes['site']} sites lack {sum(positions < 0)} of the forecast's "
         f"{len(positions)}{such_as}"
     )
-
-
-def _positions_by_id(other: Labelled, like: Labelled) -> tuple[Array | None, Sequence[Array]]:
-    """Match by the first pair of ids that shares a value. Also return that pair.
-
-    Ids of one name are tried first, then those where one side's `site` is the other's extra id.
-    """
-    ours, theirs = site_ids(like), site_ids(other)
-    names = [(name, name) for name in sorted(ours, key=lambda n: n == "site") if name in theirs]
-    names += [(a, b) for a in ours for b in theirs if a != b and "site" in (a, b)]
-    pairs = [matching.as_comparable_ids(ours[a], theirs[b]) for a, b in names]
-    for (a, b), pair in zip(names, pairs, strict=True):
-        if a == b or not any(map(_are_row_numbers, pair)):
-            positions = matching.positions_of(*pair)
-            if positions.max() >= 0 or (a == b != "site"):
-                return positions, pair
-    has_labels = "site" in ours and "site" in theirs
-    return np.full(len(ours["site"]), -1) if has_labels else None, ()
-
-
-def _positions_by_place(other: Labelled, like: Labelled, must_be_distinct: bool = False) -> Array:
-    """Match sites by their coordinates. With `must_be_distinct`, two at one place are refused."""
-    if (
-        all(np.array_equal(other[n].values, like[n].values, equal_nan=True) for n in "xy")
-        and must_be_distinct
-    ):
-        return np.arange(other.sizes["site"])
-    degrees = DEGREES["x"] if is_geographic(like) or is_geographic(other) else {}
-    ours, theirs = (
-        site_positions(
-            xr.Dataset(coords={n: ("site", np.ravel(obj[n].values), degrees) for n in ("x", "y")})
-        )
-        for obj in (like, other)
-    )
-    tolerance = 4 * matching.rounding_of(ours)
-    positions = matching.point_positions(ours, theirs, tolerance)
-    if (
-        must_be_distinct
-        and pd.DataFrame(theirs).duplicated(keep=False).values[positions[positions >= 0]].any()
-    ):
-        raise _UnnamedSitesError
-    return positions

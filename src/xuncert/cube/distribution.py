@@ -64,18 +64,17 @@ _USE_AS_PLAIN = (
     'To use the values as plain quantiles, pass tails="normal" to as_forecast() or '
     "open_forecast() (--tails normal)."
 )
+_NO_SUMS = "Quantiles cannot be summed or averaged: for a total, use .uncert.aggregate()."
 _LOST = (
     "These quantiles had fitted tails or bounds, but have lost the coordinates that hold them, so "
     "their probabilities would be wrong. Select without drop=True, keep all coordinates, and save "
-    "as NetCDF or Zarr: tables and GeoTIFFs hold no tails. A sum or mean of quantiles is no "
-    "quantile of the sum or mean: total the raw forecast and observations, then calibrate. "
-    f"{_USE_AS_PLAIN}"
+    f"as NetCDF or Zarr: tables and GeoTIFFs hold no tails. {_NO_SUMS} {_USE_AS_PLAIN}"
 )
 _STALE = (
     "These quantiles have changed since their bounds, tails or threshold corrections were fitted, "
     "so those no longer apply. Do arithmetic on the threshold, or before the fit. Change units "
     "with as_forecast(ds, units=...), levels with at_levels(), and limits with the fit's bounds=. "
-    f"Join only forecasts with like bounds and thresholds. {_USE_AS_PLAIN}"
+    f"Join only forecasts with like bounds and thresholds. {_NO_SUMS} {_USE_AS_PLAIN}"
 )
 
 
@@ -102,7 +101,8 @@ def distribution_of(forecast: xr.DataArray) -> tuple[Shape, xr.DataArray]:
             raised when the tail weights are computed.
     """
     bounds, coords = bounds_of(forecast), _own_coords(forecast)
-    shape, tails = shape_of(levels_of(forecast), *bounds), normal_tails()
+    shape = shape_of(levels_of(forecast), *bounds)
+    tails = normal_tails()
     if all(name in coords for name in TAILS):
         leaving = LEAVING if _RECORD in coords and coords.keys() >= set(LEAVING) else ()
         tails = _stacked([coords[name] for name in (*TAILS, *leaving)], "side")
@@ -223,7 +223,8 @@ def with_distribution(
     """New quantiles with their bounds, their tails and corrections (`coords`), and a checksum."""
     named = {"long_name": "bounds and units at calibration"} | units_attr(quantiles)
     coords = {**(coords or {}), _RECORD: xr.Variable((), np.int8(0), named | bounds.as_attrs())}
-    fill, salt = partial(_fill_checksum, _bottom_weight(coords)), _salt(quantiles, coords)
+    fill = partial(_fill_checksum, _bottom_weight(coords))
+    salt = _salt(quantiles, coords)
     checksum = map_cases(fill, xr.DataArray(quantiles.variable), salt, dtype=np.float32)
     named = {"long_name": "checksum of the quantiles with their bounds and tails"}
     coords[_CHECKSUM] = xr.Variable(checksum.dims, checksum.data, named)

@@ -60,14 +60,18 @@ def contiguous_folds(known: xr.DataArray, folds: int) -> list[TimeFold]:
 
 
 def count_repeats(known: xr.DataArray) -> Array:
-    """Per step, how many cases tell as much as one: their span over the inits' spacing."""
+    """Per step, how many overlapping cases are worth one: their span over the inits' spacing."""
     repeats = np.ones(known.sizes["step"])
     if "init" not in known.dims or (spans := _spans(known)) is None:
         return repeats
-    for step, (start, end, used) in enumerate(zip(*(a.T for a in spans), strict=True)):
-        start, end = np.sort(start[used]), np.sort(end[used])
-        lengths, fresh = end - start, end[1:] - np.maximum(start[1:], end[:-1])
-        if len(start) > 1 and (covered := lengths[0] + fresh.sum()) > 0 * lengths[0]:
+    for step, used in enumerate(spans.dated.T):
+        start, end = np.sort(spans.start[used, step]), np.sort(spans.end[used, step])
+        if len(start) < 2:
+            continue
+        lengths = end - start
+        beyond_previous = end[1:] - np.maximum(start[1:], end[:-1])
+        covered = lengths[0] + beyond_previous.sum()
+        if covered > 0 * covered:  # a zero of its own type, which may be a duration
             repeats[step] = lengths.sum() / covered
     return repeats
 
@@ -85,9 +89,8 @@ def _spans(known: xr.DataArray) -> _Spans | None:
     when = known.coords.get(END, known.coords.get("valid_time"))
     if when is None or "init" not in when.dims:
         return None
-    start, end = (
-        v.variable.set_dims(known.sizes).values for v in (known.coords.get(START, when), when)
-    )
+    start = known.coords.get(START, when).variable.set_dims(known.sizes).values
+    end = when.variable.set_dims(known.sizes).values
     if _comparable(when, known["init"]):
         start = np.minimum(start, known["init"].values[:, None])
     return _Spans(start, end, known.values & pd.notna(start) & pd.notna(end))

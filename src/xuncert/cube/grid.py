@@ -8,7 +8,13 @@ import xarray as xr
 from xuncert.cube.crs import crs_of, is_in_km, parse_crs, transform_points
 from xuncert.typing import Array
 
+if TYPE_CHECKING:
+    import pyproj
+
 _EAST = {"degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee"}
+_METRES = ("m", "metre", "meter", "metres", "meters")
+_NODES = 65
+"""A projection's scale is computed on a lattice of this many points along each axis."""
 
 
 class MapAxis(NamedTuple):
@@ -82,13 +88,6 @@ def _unwrap_longitudes(longitudes: Array) -> tuple[Array, bool]:
         return standard, True
     start = distinct[(gaps.argmax() + 1) % len(distinct)]
     return np.where(standard < start, standard + 360, standard), False
-
-
-if TYPE_CHECKING:
-    import pyproj
-
-_METRES = ("m", "metre", "meter", "metres", "meters")
-_NODES = 65
 
 
 class CellAreas(NamedTuple):

@@ -10,6 +10,7 @@ import xarray as xr
 from xuncert.cube.bounds import Bounds
 from xuncert.cube.distribution import CALIBRATION_IDS, bounds_of, is_plain
 from xuncert.cube.evaluation import LABELS, RAW
+from xuncert.cube.intake.events import event_text
 from xuncert.cube.kinds import QUANTILES
 
 TAILS_KEY = "forecast_tails"
@@ -49,7 +50,7 @@ def mark_table(table: pd.DataFrame, ds: xr.Dataset, may_add_column: bool = True)
     """
     stated = (ds[name].attrs for name in ("probability", "exceedance") if name in ds.data_vars)
     attrs = next(stated, {})
-    relation = str(attrs.get(RELATION)) + "=" * (attrs.get("ties") == "included")
+    relation = event_text(attrs)
     if relation in RELATIONS and relation != ">" and may_add_column and RELATION not in table:
         table[RELATION] = relation
     omitted = any(needs_more_than_quantiles(ds[n]) for n in ds.data_vars if n != "forecast_raw")

@@ -1,8 +1,8 @@
 """Decide which values are missing. Files, tables and objects in memory all come through here.
 
-There are three kinds. *Declared* values are named by an attribute or by `nodata=`. *Marks* are
-missing wherever they occur. *Codes*, such as -999, are real values in some data, so they count only
-where no other value is like them.
+There are three kinds of fill value. *Declared* ones are named by an attribute or by `nodata=`.
+`MARKS`, such as -9999, are missing wherever they occur. `CODES`, such as -999, are real values in
+some data, so they are missing only where no other value is near them.
 """
 
 import math
@@ -43,9 +43,13 @@ _DEFAULT_FILLS = {
 _CAPPED = re.compile(r"\bvis(ib\w*)?\b|ceiling|cloud base")
 """Quantities that are reported as 9999 when they are beyond the instrument's reach."""
 _LARGE_SHARE = 0.05
+"""A code that stands apart and makes up this share of the values may be a fill."""
 _MOST_FLAGS = 8
+"""More distinct values than this are measurements, not flags."""
 _MOST_INVALID = 0.1
+"""A valid range that excludes more than this share of the values is out of date."""
 _READ_WHOLE = 1 << 24
+"""Above this many values in memory, only a sample is searched."""
 _SAMPLE_SIDE = 32
 
 
@@ -105,16 +109,11 @@ class Screen(NamedTuple):
         if len(marks := _between((*MARKS, *self.declared), low, high)):
             values = _blanked(values, np.isin(values, marks))
         if max(-low, high) >= HUGE:
-            values = _blanked(values, self._absurd(values))
+            values = _blanked(values, self._huge(values))
         if self.ranges and (low < self.ranges[0][0] or high > self.ranges[0][1]):
             values = _blanked(values, self._invalid(values))
         for code in _between(self._stored_codes(values.dtype), low, high):
-            if count := np.count_nonzero(found := values == code):
-                stored = self.storage.pack(values)
-                number = stored[found][0]
-                is_likely = count > 1 or abs(number) >= 9999 or number == self.storage.default_fill
-                if is_likely and _is_apart(stored[~found], number):
-                    values = _blanked(values, found)
+            values = _blanked(values, self._stored_fill(values, code))
         for code in sorted(_between(self.codes, low, high), key=abs, reverse=True):
             values = _blanked(values, self._fill(values, code))
         return values
@@ -132,7 +131,7 @@ class Screen(NamedTuple):
             )
         )
 
-    def _absurd(self, values: Array) -> Array:
+    def _huge(self, values: Array) -> Array:
         found = np.abs(values) >= HUGE
         if not (np.abs(values) < HUGE).any() and len(np.unique(values[found])) > _MOST_FLAGS:
             raise InputError(
@@ -162,14 +161,25 @@ class Screen(NamedTuple):
 
     def _stored_codes(self, dtype: np.dtype[Any]) -> Array:
         """Stored numbers that may be a fill, unpacked."""
-        storage, codes = self.storage, list[float]()
+        storage = self.storage
         if storage.dtype is None or storage.has_fill or storage.spans_its_type:
             return np.empty(0, dtype)
+        codes: list[float] = []
         if storage.is_packed:
             codes += [n for n in (*MARKS, *CODES) if n % 1 == 0 and (n <= -999 or n >= 9999)]
         if storage.default_fill is not None:
             codes.append(storage.default_fill)
         return storage.unpack(codes, dtype)
+
+    def _stored_fill(self, values: Array, code: float) -> Array:
+        """Where the unpacked `code` is a fill, judged by the numbers as the file stores them."""
+        found: Array = values == code
+        if not (count := np.count_nonzero(found)):
+            return found
+        stored = self.storage.pack(values)
+        number = stored[found][0]
+        is_likely = count > 1 or abs(number) >= 9999 or number == self.storage.default_fill
+        return found if is_likely and _is_apart(stored[~found], number) else np.zeros_like(found)
 
     def _fill(self, values: Array, code: float) -> Array:
         """Where `code` is surely a fill. Raises where it may be a fill, or may be real."""
@@ -183,12 +193,9 @@ class Screen(NamedTuple):
         is_large = count > 2 and count >= _LARGE_SHARE * (count + len(others))
         is_odd = len(others) > 0 and (code % 1 != 0 or (is_far and code < 0))
         if (is_far and code > 999) or ((is_large or is_odd) and _is_apart(others, code)):
-            low, high = _extremes(others)
-            rest = (
-                f"its other values run from {low:.6g} to {high:.6g}"
-                if len(others)
-                else "nothing else in a chunk"
-            )
+            rest = "nothing else in a chunk"
+            if len(others):
+                rest = f"its other values run from {others.min():.6g} to {others.max():.6g}"
             text = np.format_float_positional(code, trim="-")
             raise InputError(
                 f"{self.name} holds the value {text}, and {rest}. If {text} marks missing data, "
@@ -212,26 +219,28 @@ def as_floats(
             are then taken as they are, unless a small sample of those in memory shows a fill.
     """
     if variable.dtype.kind not in "fiub":
-        raise InputError(f"{name!r} must hold numbers, but its type is {variable.dtype}.")
+        raise InputError(f"{name!r} must_screen hold numbers, but its type is {variable.dtype}.")
     floats = _unpacked(variable)
     stated = nodata is not None or _declares_missing(variable.attrs)
-    must = stated or floats is not variable or variable.encoding.get(UNSCREENED) is not None
-    if variable.chunks and not must and (in_model or UNSCREENED in variable.encoding):
+    must_screen = stated or floats is not variable or variable.encoding.get(UNSCREENED) is not None
+    if variable.chunks and not must_screen and (in_model or UNSCREENED in variable.encoding):
         return variable
     screen = screen_of(floats, name, nodata)
     # Large data may be a file that xarray has not read yet, of which the caller needs a part.
-    by_sample = not variable.chunks and not must and (in_model or variable.size > _READ_WHOLE)
+    by_sample = (
+        not variable.chunks and not must_screen and (in_model or variable.size > _READ_WHOLE)
+    )
     if by_sample and not screen.suspects(_sample(variable)):
         return variable
     if variable.chunks:
         data = floats.data.map_blocks(screen, meta=np.empty((0,) * floats.ndim, floats.dtype))
-    elif (data := screen(floats.values)) is floats.values and not must:
+    elif (data := screen(floats.values)) is floats.values and not must_screen:
         return variable
     attrs = undeclared(floats.attrs) | ({} if nodata is None else {"nodata": np.nan})
     encoding = {k: v for k, v in floats.encoding.items() if k != UNSCREENED}
-    return xr.Variable(
-        floats.dims, data, attrs, encoding | ({UNSCREENED: None} if variable.chunks else {})
-    )
+    if variable.chunks:
+        encoding[UNSCREENED] = None
+    return xr.Variable(floats.dims, data, attrs, encoding)
 
 
 def without_missing(
@@ -285,7 +294,7 @@ def storage_of(variable: xr.Variable) -> Storage:
     dtype, has_fill = np.dtype(stored), encoding.get("_FillValue") is not None
     is_netcdf = not {"rasterio_dtype", "_Unsigned"} & encoding.keys()
     default = _DEFAULT_FILLS.get(dtype.str[1:]) if is_netcdf and not has_fill else None
-    scale, offset = (encoding.get(k, n) for k, n in (("scale_factor", 1), ("add_offset", 0)))
+    scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
     scale, offset = (np.asarray(n).item() if np.ndim(n) else n for n in (scale, offset))
     return Storage(dtype, scale or 1, offset, default, has_fill)
 
@@ -386,7 +395,8 @@ def _is_apart(others: Array, code: float) -> bool:
 
 
 def _extremes(values: Array) -> tuple[Any, Any]:
-    low, high = (f.reduce(values, axis=None, initial=np.nan) for f in (np.fmin, np.fmax))
+    low = np.fmin.reduce(values, axis=None, initial=np.nan)
+    high = np.fmax.reduce(values, axis=None, initial=np.nan)
     return low, high
 
 

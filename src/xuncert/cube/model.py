@@ -12,8 +12,9 @@ from xuncert.cube.distribution import CALIBRATION_IDS, as_plain_quantiles, drop_
 from xuncert.cube.hints import Hints, document_hints
 from xuncert.cube.intake.axes import apply_select, name_axes, without_extra_dims, without_undated
 from xuncert.cube.intake.choice import ForecastSource, choose_forecast
-from xuncert.cube.intake.names import hints_for, names_in, role_of
+from xuncert.cube.intake.names import axis_named, hints_for, names_in
 from xuncert.cube.intake.outcomes import with_outcomes
+from xuncert.cube.intake.period_edges import with_counted_edges
 from xuncert.cube.intake.quantiles import KNOWN_DIMS, with_levels, with_spread
 from xuncert.cube.intake.regrid import onto_fitted_grid
 from xuncert.cube.intake.sites import with_site_ids
@@ -21,7 +22,6 @@ from xuncert.cube.intake.steps import with_steps
 from xuncert.cube.intake.table import TABLE_HINTS, from_table, is_wide
 from xuncert.cube.intake.variables import fields_of, gather_variables
 from xuncert.cube.kinds import PROBABILITIES, QUANTILES, Kind, is_calibration
-from xuncert.cube.periods import with_counted_edges
 from xuncert.errors import InputError
 
 _NO_HINTS = Hints.model_construct()
@@ -73,15 +73,13 @@ def to_data_model(obj: Any, given: Hints, observed: Any, for_observed: Hints) ->
         )
     ds, choice = recognise_forecast(ds, given)
     main = choice.kind.variable
-    ds = with_steps(_with_own_labels(gather_variables(ds, choice, given), choice), main, given)
+    ds = _with_own_labels(gather_variables(ds, choice, given), choice)
+    ds = with_steps(ds, main, given)
     ds = _DIMS_OF_KIND[choice.kind](ds, choice, given, observed is not None or "observed" in ds)
+    outcome_hints = given if observed is None else for_observed
     if "model" in ds.variables[main].dims:
-        return _in_order(
-            _with_shared_outcomes(
-                ds, choice.kind, observed, given if observed is None else for_observed
-            )
-        )
-    ds = with_outcomes(ds, choice.kind, observed, given if observed is None else for_observed)
+        return _in_order(_with_shared_outcomes(ds, choice.kind, observed, outcome_hints))
+    ds = with_outcomes(ds, choice.kind, observed, outcome_hints)
     return _in_order(ds) if ds is obj else _main_first(_in_order(ds), main)
 
 
@@ -108,7 +106,7 @@ def _with_counted_steps(ds: xr.Dataset, table: pd.DataFrame) -> xr.Dataset:
     if not {"init", "step"} <= ds.coords.keys() or ds["step"].dtype.kind not in "iuf":
         return ds
     names = [*table.columns, *table.index.names]
-    for name in (name for name in names if (role_of(name) or ("",))[0] == "step"):
+    for name in (name for name in names if axis_named(name) == "step"):
         labels = table[name] if name in table.columns else table.index.get_level_values(name)
         if set(ds["step"].values) <= set(labels.unique()):
             ds = with_counted_edges(ds, ds.variables["step"], name)
@@ -118,9 +116,8 @@ def _with_counted_steps(ds: xr.Dataset, table: pd.DataFrame) -> xr.Dataset:
 def _with_quantile_dims(
     ds: xr.Dataset, choice: ForecastSource, hints: Hints, has_observed: bool
 ) -> xr.Dataset:
-    ds = without_extra_dims(
-        with_spread(ds, choice.names[0], hints, has_observed), "forecast", KNOWN_DIMS
-    )
+    ds = with_spread(ds, choice.names[0], hints, has_observed)
+    ds = without_extra_dims(ds, "forecast", KNOWN_DIMS)
     if hints.tails:
         ds = drop_distribution_coords(ds).assign(forecast=as_plain_quantiles(ds["forecast"]))
     return with_levels(ds, hints)

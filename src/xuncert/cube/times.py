@@ -18,11 +18,10 @@ SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 
 DAY = SECONDS["days"]
 MONTHS = {"months": 1, "years": 12}
 _MONTH = np.timedelta64(1, "M")
-DIGITS_BELOW = {"seconds": 0, "days": 6, "months": 8, "years": 10}
-"""How many digits of a `date_keys` number are finer than each unit."""
 
 
 def label_type(labels: Array) -> LabelType:
+    """What the labels of an axis are. Dates may be of any calendar."""
     if labels.dtype.kind in "iufb":
         return "numbers"
     if labels.dtype.kind == "m":
@@ -208,6 +207,10 @@ def label_text(label: Any, days: bool = True) -> str:
     return str(label)
 
 
+def duration_text(seconds: float, days: bool = True) -> str:
+    return label_text(np.timedelta64(int(seconds), "s"), days)
+
+
 def is_date(label: Any) -> bool:
     return isinstance(label, np.datetime64) or hasattr(label, "year")
 
@@ -226,9 +229,10 @@ def check_distinct(labels: xr.Variable, name: str) -> None:
 def _months_later(dates: Array, months: int) -> Array:
     if dates.dtype.kind == "M":
         return np.asarray(pd.DatetimeIndex(dates) + pd.DateOffset(months=months))
-    firsts = [
-        date.replace(year=date.year + (n := date.month - 1 + months) // 12, month=n % 12 + 1, day=1)
-        for date in dates
-    ]
-    days = (min(date.day, first.daysinmonth) for date, first in zip(dates, firsts, strict=True))
-    return np.array([first.replace(day=day) for first, day in zip(firsts, days, strict=True)])
+
+    def later(date: Any) -> Any:
+        years, month = divmod(date.month - 1 + months, 12)
+        first = date.replace(year=date.year + years, month=month + 1, day=1)
+        return first.replace(day=min(date.day, first.daysinmonth))
+
+    return np.array([later(date) for date in dates])

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from xuncert.blocks import Plan, compute
+from xuncert.cube.block_means import block_means
 from xuncert.cube.grid import cell_edges, map_axis, site_positions
-from xuncert.cube.windows import block_means
 from xuncert.errors import InputError
 from xuncert.io.write.place import Place, place_of
 from xuncert.plot.choropleth import span_of, zone_shapes

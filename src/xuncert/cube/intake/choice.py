@@ -33,7 +33,7 @@ _EVENT = re.compile(r"(^|_)event$")
 class Field(NamedTuple):
     """A summary of a variable or column that is a candidate."""
 
-    rank: int
+    ndim: int
     """Its number of dims; 0 for one that holds no numbers."""
     spread: bool = False
     """Whether it has a dim of levels or members."""
@@ -83,8 +83,9 @@ def choose_observed(fields: Fields, choice: ForecastSource, hints: Hints) -> Has
             return _require_one(found_names, "observations", "observed_variable")
     # `rain_actual` belongs to `q10`, which names no quantity. Beside `forecast` it is an extra.
     nameless = choice.kind is PROBABILITIES or stem in ("", "value", "pred", "y_pred")
-    cases = fields[choice.names[0]].rank - fields[choice.names[0]].spread
-    rest = [n for n in others if stems[n] not in (None, "n", "num") and fields[n].rank >= cases]
+    forecast = fields[choice.names[0]]
+    case_dims = forecast.ndim - forecast.spread
+    rest = [n for n in others if stems[n] not in (None, "n", "num") and fields[n].ndim >= case_dims]
     return rest[0] if nameless and len(rest) == 1 else None
 
 
@@ -188,7 +189,7 @@ def _from_variable_hint(variable: str, fields: Fields, hints: Hints) -> Forecast
 def _guess_forecast(fields: Fields, hints: Hints) -> ForecastSource:
     spread = _with_most_dims({name: field for name, field in fields.items() if field.spread})
     spread = [name for name in spread if observed_stem(name) is None] or spread
-    if len(spread) > 1 and all(name in spread for name in fields if fields[name].rank):
+    if len(spread) > 1 and all(name in spread for name in fields if fields[name].ndim):
         spread = [name for name in spread if plain_name(name) in ("forecast", "value")] or spread
     if spread:
         return _from_one_name(_require_one(spread, "the forecast", "variable"), fields)
@@ -223,8 +224,8 @@ def _from_level_set(stem: str, tokens: dict[Hashable, str], hints: Hints) -> For
 
 
 def _with_most_dims(fields: Fields) -> list[Hashable]:
-    rank = max((field.rank for field in fields.values()), default=0)
-    return [name for name, field in fields.items() if field.rank == rank and rank]
+    ndim = max((field.ndim for field in fields.values()), default=0)
+    return [name for name, field in fields.items() if field.ndim == ndim and ndim]
 
 
 def _require_one(names: Sequence[Hashable], what: str, option: str) -> Hashable:

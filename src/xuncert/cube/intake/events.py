@@ -44,7 +44,7 @@ class Relation(NamedTuple):
 
     def __str__(self) -> str:
         words = {">": "above", "<": "below"}.get(self.side, self.side)
-        return "at or " * bool(self.ties) + words
+        return f"at or {words}" if self.ties else words
 
     def as_attrs(self) -> dict[str, str]:
         return {"relation": self.side} | ({"ties": "included"} if self.ties else {})
@@ -67,8 +67,8 @@ def relation_of(array: xr.DataArray, name: Hashable = None) -> Relation | None:
         )
     if not found:
         return _relation_in(names_of(array, name))
-    ties = [True] * (array.attrs.get("ties") == "included") + [r.ties for r in found]
-    return Relation(found[0].side, True if any(ties) else ties[-1])
+    has_ties = array.attrs.get("ties") == "included" or any(each.ties for each in found)
+    return Relation(found[0].side, True if has_ties else found[-1].ties)
 
 
 def _relation_in(text: str) -> Relation | None:
@@ -176,9 +176,8 @@ def events_of(observed: xr.DataArray, thresholds: xr.DataArray, relation: Relati
     values = convert_units(observed, units_of(thresholds), "observed", thresholds).variable
     sign = 1 if relation.side == ">" else -1
     tolerance = _tolerance(thresholds, units_of(observed))
-    limit = (
-        sign * thresholds.astype(np.float64) + (-1 if relation.ties else 1) * tolerance
-    ).variable
+    margin = -tolerance if relation.ties else tolerance
+    limit = (sign * thresholds.astype(np.float64) + margin).variable
     happened = sign * values >= limit if relation.ties else sign * values > limit
     event: xr.Variable = happened.astype(values.dtype).where(np.isfinite(values) & limit.notnull())
     what = "the threshold" if thresholds.ndim else f"{float(thresholds):g}"

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.hints import Hints
-from xuncert.cube.intake.columns import row_text
+from xuncert.cube.intake.column_values import row_text
 from xuncert.cube.intake.names import plain_name, split_dates
 from xuncert.errors import InputError
 from xuncert.messages import shortlist

@@ -86,6 +86,12 @@ def role_of(name: Hashable) -> tuple[Role, int] | None:
     return _ROLES.get(plain_name(name))
 
 
+def axis_named(name: Hashable) -> Role | None:
+    """The axis that a name stands for, without its rank."""
+    known = role_of(name)
+    return None if known is None else known[0]
+
+
 def find_name(name: str, known: Iterable[Hashable], option: str) -> Hashable | None:
     """Find the name among `known` that the hint `option` gives, in any letter case.
 
@@ -215,7 +221,8 @@ def split_steps(names: Sequence[Hashable]) -> dict[Hashable, tuple[str, int]]:
         stem, token = split_level(name) or (plain_name(name), None)
         if found := list(_STEP.finditer(stem)):
             rest = _remove_match(stem, found[-1])
-            rest = rest if token is None else f"{rest}_{'' if token == MEDIAN else 'q'}{token}"
+            if token is not None:
+                rest += f"_{token}" if token == MEDIAN else f"_q{token}"
             step = int(found[-1][2])
             certain = found[-1][1] or are_years(np.array(step))
             (split if certain else bare)[name] = rest.strip("_"), step

@@ -21,8 +21,9 @@ from xuncert.cube.intake.axes import (
     without_undated,
 )
 from xuncert.cube.intake.choice import choose_observed_values
-from xuncert.cube.intake.names import find_name, role_of
+from xuncert.cube.intake.names import axis_named, find_name
 from xuncert.cube.intake.pairing import check_same_periods, pair_series
+from xuncert.cube.intake.period_edges import with_dates
 from xuncert.cube.intake.regrid import (
     at_nearest_cells,
     move_forecast,
@@ -37,7 +38,7 @@ from xuncert.cube.intake.variables import fields_of
 from xuncert.cube.kinds import forecast_of
 from xuncert.cube.matching import label_positions
 from xuncert.cube.missing import as_floats
-from xuncert.cube.periods import EDGES, END, START, with_dates
+from xuncert.cube.periods import EDGES, END, START
 from xuncert.cube.times import are_years, label_type, labels_text, valid_times
 from xuncert.cube.units import same_units, units_of
 from xuncert.errors import GridMismatchError, InputError, UnitsError
@@ -78,7 +79,7 @@ def _own_axes(
     Their one time is when they were made, even if it shares its name with the forecast's init.
     """
     stated = {role: find_name(name, names, "dims") for role, name in (hints.dims or {}).items()}
-    roles = {name: known[0] for name in names if (known := role_of(name))}
+    roles = {name: axis_named(name) for name in names}
     roles |= {name: role for role, name in stated.items() if name is not None}
     if {"init", "step"} <= set(roles.values()):
         return hints
@@ -104,8 +105,10 @@ def _with_shared_name_noted(ds: xr.Dataset, hints: Hints, own: Hints) -> xr.Data
 
 
 def _recognise(observed: Any, like: xr.DataArray, hints: Hints) -> tuple[xr.Dataset, Hashable]:
-    ds, is_table = _as_dataset(observed, like, hints), isinstance(observed, pd.DataFrame)
-    return recognise_observations(ds, hints.without(*TABLE_HINTS) if is_table else hints)
+    ds = _as_dataset(observed, like, hints)
+    if isinstance(observed, pd.DataFrame):
+        hints = hints.without(*TABLE_HINTS)
+    return recognise_observations(ds, hints)
 
 
 def on_observed_places(ds: xr.Dataset, observed: Any, hints: Hints) -> xr.Dataset:
@@ -117,9 +120,8 @@ def on_observed_places(ds: xr.Dataset, observed: Any, hints: Hints) -> xr.Datase
 def match_observations(observed: Any, like: xr.DataArray, hints: Hints) -> xr.DataArray:
     """Put the observations on the cases of `like`, which has no `quantile`; NaN where unknown."""
     ds, name = _recognise(observed, like, hints)
-    ds = _with_one_version(
-        ds.assign({name: as_floats(ds.variables[name], name, hints.nodata)}), name
-    )
+    ds = ds.assign({name: as_floats(ds.variables[name], name, hints.nodata)})
+    ds = _with_one_version(ds, name)
     ds = with_step_unit(with_decoded_steps(without_extra_dims(ds, name, _DIMS)), hints)
     array = with_stated_units(with_dates(ds, hints)[name], hints.observed_units)
     array = _match_places(_match_times(array, like, hints), like, hints)
@@ -154,7 +156,8 @@ def _with_one_version(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
     """Join ERA5's final values (`expver` 1) and its preliminary ones (5). The final ones win."""
     if "expver" not in ds.coords or ds["expver"].ndim != 1:
         return ds
-    (dim,), order = ds["expver"].dims, np.argsort(ds["expver"].values, kind="stable")
+    (dim,) = ds["expver"].dims
+    order = np.argsort(ds["expver"].values, kind="stable")
     if dim == "expver":
         versions = [ds.variables[name].isel(expver=i) for i in order]
         joined = functools.reduce(xr.Variable.fillna, versions)
@@ -170,7 +173,7 @@ def _as_dataset(observed: Any, like: xr.DataArray, hints: Hints) -> xr.Dataset:
     if isinstance(observed, pd.DataFrame):
         own = _own_axes(hints, list(observed.columns), observed)
         dims = dict(own.dims or {})
-        if own is not hints and (role_of(dims["valid_time"]) or "-")[0] == "valid_time":
+        if own is not hints and axis_named(dims["valid_time"]) == "valid_time":
             del dims["valid_time"]  # its header says so, and an `hour` beside it is still joined
         read_as = own.model_copy(update={"layout": "sites", "dims": dims})
         ds = from_table(observed, read_as, observations=True, like=like)
@@ -249,7 +252,8 @@ def _series_as_steps(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
     """Take a numbered `time` as the steps. Dates are an error here, as nothing can match them."""
     if array.sizes["valid_time"] == 1 == like.sizes["step"] == init_count(like):
         return array.isel(valid_time=0)
-    times, array = array["valid_time"].values, array.drop_vars(EDGES, errors="ignore")
+    times = array["valid_time"].values
+    array = array.drop_vars(EDGES, errors="ignore")
     if _NAMED_INIT in array["valid_time"].attrs and NO_LEAD in like["step"].encoding:
         return array.rename(valid_time="init")  # an archive of forecasts for their own times
     if label_type(times) != "dates" and not are_years(times):
@@ -266,9 +270,8 @@ def _series_as_steps(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
 
 def _match_places(array: xr.DataArray, like: xr.DataArray, hints: Hints) -> xr.DataArray:
     in_time = like.isel(dict.fromkeys(space_dims(like), 0), drop=True)
-    array = align_to(
-        array, in_time.drop_vars("spatial_ref", errors="ignore"), _NAME, partial=("init", "step")
-    )
+    in_time = in_time.drop_vars("spatial_ref", errors="ignore")
+    array = align_to(array, in_time, _NAME, partial=("init", "step"))
     in_space = like.isel({dim: 0 for dim in ("init", "step") if dim in like.dims}, drop=True)
     if "site" in array.dims and "site" not in like.dims and "x" in like.dims:
         return stations_in_cells(array, like)

@@ -11,20 +11,19 @@ import xarray as xr
 from xuncert.cube import periods, times
 from xuncert.cube.align import take_along
 from xuncert.cube.hints import Hints
+from xuncert.cube.intake.observed_periods import observed_spans, refuse_position
+from xuncert.cube.intake.resampling import choose_reduction, rate_reduction, reduce_runs
 from xuncert.cube.intake.series import (
     TIME,
     Series,
     along_time,
     check_distinct_times,
-    choose_recipe,
-    rate_recipe,
     read_series,
-    reduce_runs,
     refuse,
 )
 from xuncert.cube.matching import positions_of
 from xuncert.cube.periods import START, UNKNOWN, Spans, amount_in, method_of
-from xuncert.cube.times import DAY, MONTHS, date_keys, label_text, labels_text
+from xuncert.cube.times import DAY, MONTHS, date_keys, duration_text, label_text, labels_text
 from xuncert.cube.units import may_be_water, names_of, units_of
 from xuncert.errors import GridMismatchError
 from xuncert.typing import Array
@@ -41,7 +40,8 @@ def pair_series(
     """Put a series on the cases of `like`, whose valid times are `wanted`. NaN where unknown."""
     dims: list[str] = [dim for dim in ("init", "step") if dim in like.dims]
     cases = wanted.to_base_variable().set_dims({dim: like.sizes[dim] for dim in dims})
-    labels, stamps = np.ravel(array["valid_time"].values), times.as_dates(cases.values)
+    labels = np.ravel(array["valid_time"].values)
+    stamps = times.as_dates(cases.values)
     if stamps is None or times.as_dates(labels) is None:  # mere counts
         check_distinct_times(labels)
         positions = positions_of(np.ravel(cases.values), labels).reshape(cases.shape)
@@ -64,10 +64,12 @@ def pair_series(
 
 def pairing_text(like: xr.DataArray, case: Mapping[Hashable, int], made_of: str) -> str:
     """Say in words what one case is paired with."""
-    one, period = like.isel(case), periods.period_text(like, case)
+    one = like.isel(case)
     words = f"step {label_text(one['step'].values[()])}"
     words += f" of {label_text(one['init'].values[()])}" if "init" in one.coords else ""
-    return f"{words}{f', {period},' if period else ''} is paired with {made_of}"
+    if period := periods.period_text(like, case):
+        words += f", {period},"
+    return f"{words} is paired with {made_of}"
 
 
 def check_same_periods(array: xr.DataArray, like: xr.DataArray, hints: Hints) -> None:
@@ -83,9 +85,11 @@ def check_same_periods(array: xr.DataArray, like: xr.DataArray, hints: Hints) ->
     # An init or a step that the observations lack holds the spans of its neighbour.
     same_end = date_keys(ours.end) == date_keys(theirs.end)
     other_start = date_keys(ours.start) != date_keys(theirs.start)
-    if (differing := same_end & other_start if same_end.any() else ~same_end).any():
+    differing = same_end & other_start if same_end.any() else ~same_end
+    if differing.any():
         at = np.argmax(differing)
-        one, other = (periods.span_text(*(np.ravel(e)[at] for e in s)) for s in (ours, theirs))
+        one = periods.span_text(np.ravel(ours.start)[at], np.ravel(ours.end)[at])
+        other = periods.span_text(np.ravel(theirs.start)[at], np.ravel(theirs.end)[at])
         raise GridMismatchError(
             f"The forecast is for {one}, where observed is for {other}. Pass the observations as "
             "a series along `time`, or correct the forecast's span with period=."
@@ -120,8 +124,8 @@ def _pair_times(series: Series, stamps: Array, like: xr.DataArray, cases: xr.Var
     spacing = _least_gap(stamps, cases)
     is_finer = series.seconds < 0.9 * spacing
     # A lead of one day may end the first day or start the second.
-    is_open = is_finer or method == "sum" or (spacing >= DAY and "init" in like.coords)
-    if method != UNKNOWN and is_open and not unit:
+    is_ambiguous = is_finer or method == "sum" or (spacing >= DAY and "init" in like.coords)
+    if method != UNKNOWN and is_ambiguous and not unit:
         refuse(
             f"The forecast is a {method}, but does not say over which span, so it cannot be paired "
             f"with {series.text()}. Pass period=, as in period='{method}:24h' for the 24 hours up "
@@ -211,15 +215,15 @@ def _by_true_length(
     own = series.spans or periods.spans_at(series.stamps, 1, unit, "start")
     used, which = np.unique(positions[positions >= 0], return_inverse=True)
     runs = np.stack([used, used + 1], axis=1)
-    converted, recipe = rate_recipe(series, own, runs, UNKNOWN, target, hints)
-    if recipe is None:
+    converted, reduction = rate_reduction(series, own, runs, UNKNOWN, target, hints)
+    if reduction is None:
         return converted.array, positions
     if series.spans is None and series.months > MONTHS[unit] and amount_in(units_of(series.array)):
-        _refuse_position(series, "sum", own)
+        refuse_position(series, "sum", own)
     among_used = np.full(len(positions), -1)
     among_used[positions >= 0] = which
-    values = reduce_runs(recipe.array, runs, *recipe[1:])
-    return values.assign_attrs(recipe.array.attrs), among_used
+    values = reduce_runs(reduction, runs)
+    return values.assign_attrs(reduction.array.attrs), among_used
 
 
 def _pair_within(
@@ -232,7 +236,7 @@ def _pair_within(
     within = np.searchsorted(date_keys(spans.start), ours, "right") - 1
     within = np.where((within >= 0) & (ours < date_keys(spans.end)[within]), within, -1)
     if not spans.months().all() and ((exact >= 0) & (exact != within)).any():
-        length = label_text(np.timedelta64(int(spans.seconds()[0]), "s"))
+        length = duration_text(spans.seconds()[0])
         method = "mean" if series.method == UNKNOWN else series.method
         refuse(
             f"observed has {series.text()} that end at the forecast's valid times, but the "
@@ -245,8 +249,8 @@ def _pair_within(
 def _pair_spans(
     series: Series, spans: Spans, stamps: Array, like: xr.DataArray, hints: Hints
 ) -> tuple[xr.DataArray, Array, str]:
-    """Return a value for each distinct span, each case's position among them, and their making."""
-    own = _observed_spans(series, spans, stamps, method_of(like), hints)
+    """Return a value for each distinct span, each case's position among them, and a description."""
+    own = observed_spans(series, spans, stamps, method_of(like), hints)
     first, stop = _runs_within(own, spans)
     if not (found := stop > first).any():
         _refuse_unfilled(series._replace(spans=own), own, spans)
@@ -254,146 +258,17 @@ def _pair_spans(
     positions = np.full(len(first), -1)
     positions[found] = np.ravel(which)
     is_one = bool((runs[:, 1] - runs[:, 0] == 1).all())
-    array, method, weights, divisors = choose_recipe(series, own, runs, like, hints, is_one)
-    if is_one and weights is None:
-        values = take_along(array, TIME, runs[:, 0])
+    reduction = choose_reduction(series, own, runs, like, hints, is_one)
+    if is_one and reduction.weights is None:
+        values = take_along(reduction.array, TIME, runs[:, 0])
     else:
-        values = reduce_runs(array, runs, method, weights, divisors)
-        values.attrs = periods.with_cell_method(array.attrs, method)
+        values = reduce_runs(reduction, runs)
+        values.attrs = periods.with_cell_method(reduction.array.attrs, reduction.method)
     at, count = first[found][0], (stop - first)[found][0]
-    made_of = f"the {method} of {count} {series._replace(spans=own).text()}"
+    made_of = f"the {reduction.method} of {count} {series._replace(spans=own).text()}"
     if count == 1:
         made_of = f"the observation of {periods.span_text(own.start[at], own.end[at])}"
     return values, positions, made_of
-
-
-def _observed_spans(
-    series: Series, spans: Spans, stamps: Array, method: str, hints: Hints
-) -> Spans:
-    """The span of each observation: as stated, or else as its stamp and the forecast leave it."""
-    array, own, seconds = series.array, series.stamps, series.seconds
-    accumulated = periods.is_accumulated(array) and not hints.observed_period and not series.months
-    # ERA5-Land adds up through each day, and its metadata does not say so.
-    is_land = accumulated and array.attrs.get("GRIB_iDirectionIncrementInDegrees") == 0.1
-    is_total = accumulated or ("sum" in (method, series.method) and amount_in(units_of(array)))
-    is_open = is_total and series.spans is None and not hints.observed_period and seconds < DAY
-    if is_land or (is_open and periods.adds_up_daily(array.variable, TIME, own)):
-        refuse(
-            "observed looks like ERA5-Land, whose totals run from 00 UTC. Keep those at 00 UTC and "
-            "pass observed_period='sum:24h:end'; or, if each is one hour's, 'sum:1h:end'."
-        )
-    if series.spans is not None:
-        return series.spans
-    lengths = spans.seconds()
-    lengths = lengths[lengths > 0] if (lengths > 0).any() else lengths
-    if accumulated:
-        if seconds > 3600 and "cell_methods" not in array.attrs:
-            caution = (
-                "If they are some of ERA5's hours, each holds one hour's amount and the rest is "
-                "missing: pass every hour. Only if each is the total of all its hours"
-            )
-            _refuse_position(series, "sum", caution=caution)
-        if seconds <= 3600:
-            return periods.spans_at(own, seconds, "seconds", "end")
-    if series.method == "instant" and lengths.min() < 2 * seconds:
-        refuse(
-            "The forecast is for spans of time, and observed has too few instants in each to stand "
-            "for it. If they are not instants, pass observed_period=, as in 'mean:1day'."
-        )
-    if series.months == 1:
-        return periods.spans_at(own, 1, "months", "start")
-    if seconds == DAY and periods.are_whole_dates(own):
-        return periods.dated_spans(own, 1, "days")
-    example = "sum" if method == "sum" else "mean"
-    if series.months or (seconds >= 0.99 * lengths.max() and seconds != DAY):
-        return _borrowed_spans(series, spans, stamps, example)
-    if series.method != "instant" and (seconds >= DAY or "sum" in (method, series.method)):
-        _refuse_position(series, example)
-    # Each sample stands for the time until the next.
-    start = times.floored(own, min(seconds, DAY))
-    return periods.spans_at(start, seconds, "seconds", "start")
-
-
-def _refuse_position(
-    series: Series, method: str, like: Spans | None = None, caution: str = ""
-) -> NoReturn:
-    """The example has the length of the spans `like`, or else that between the stamps."""
-    if series.month_parts():
-        refuse(
-            f"observed has {series.text()} that divide each month, but does not say which span "
-            "each is for. Pass observed_period='sum' if each is the total of its part of the "
-            "month, or 'mean' if it is the mean; add ':end' if a time stamp ends its part."
-        )
-    months, seconds = series.months, series.seconds
-    if like is not None:
-        months, seconds = int(like.months()[0]), like.seconds()[0]
-    length = label_text(np.timedelta64(int(seconds if np.isfinite(seconds) else DAY), "s"))
-    length = f"{months}months" if months else length
-    if 1.2 * seconds < series.seconds < np.inf:
-        caution = (
-            "If each covers the time from one stamp to the next, they are coarser than the "
-            f"forecast: pass finer ones. Only if each covers just {length}"
-        )
-    method = method if series.method in (UNKNOWN, "instant") else series.method
-    refuse(
-        f"observed has {series.text()}, but does not say which span each is for. "
-        f"{f'{caution}, pass' if caution else 'Pass'} "
-        f"observed_period='{method}:{length}:end' if a time stamp ends its span, "
-        f"'{method}:{length}:start' if it starts it, or '{method}:{length}:middle'."
-    )
-
-
-def _borrowed_spans(series: Series, spans: Spans, stamps: Array, method: str) -> Spans:
-    """Give each observation the forecast's span that its stamp names, if that is beyond doubt.
-
-    This is for observations no denser than the forecast's spans, such as one season a year.
-    """
-    keys = np.stack([date_keys(spans.start), date_keys(spans.end)], axis=1)
-    known = np.flatnonzero(keys[:, 1] > keys[:, 0])
-    if not len(known):
-        _refuse_position(series, method)
-    distinct = known[np.unique(keys[known], axis=0, return_index=True)[1]]
-    each = Spans(spans.start[distinct], spans.end[distinct])
-    starts, ends = keys[distinct].T
-    theirs, lengths = date_keys(series.stamps), each.seconds()
-    if lengths.max() < DAY and not DAY <= series.seconds < np.inf:
-        which = positions_of(theirs, date_keys(stamps[distinct]))  # stamped alike
-        is_sure = np.ptp(lengths) == 0 and not 1.01 * lengths[0] < series.seconds < np.inf
-    else:
-        which = np.searchsorted(starts, theirs, "right") - 1
-        which = np.where((which >= 0) & (theirs < ends[which]), which, -1)
-        gap = times.seconds_between(each.start[:-1], each.start[1:]).min(initial=np.inf)
-        are_apart = (starts[1:] >= ends[:-1]).all() and not gap < 0.9 * series.seconds < np.inf
-        may_end = np.isin(theirs, np.intersect1d(ends, date_keys(stamps))) & ~each.months().all()
-        is_sure = are_apart and not may_end.any() and _name_spans(series, each, which)
-    if not is_sure:
-        _refuse_position(series, method, each)
-    # The others get an empty span, which fills nothing.
-    start = np.where(which >= 0, each.start[which], each.start[0])
-    return Spans(start, np.where(which >= 0, each.end[which], start))
-
-
-def _name_spans(series: Series, spans: Spans, which: Array) -> bool:
-    """Whether the stamps name the spans that they lie in, and not others that overlap those."""
-    stamps = series.stamps[which >= 0]
-    own = Spans(spans.start[which[which >= 0]], spans.end[which[which >= 0]])
-    days = date_keys(stamps) // 1e6 % 1e4
-    if series.months >= 12 and (own.months() > 0).all() and (own.months() < 12).all():
-        return not np.isin(days, (101, 1231)).any()  # those may name the year
-    if series.months and (own.months() > series.months).any():
-        return False
-    if (own.months() == 1).all() and len(series.stamps) == 1:
-        return True
-    marks = (
-        own.start,
-        times.seconds_later(own.start, own.seconds() / 2),
-        times.seconds_later(own.end, -1),
-    )
-    near = [
-        abs(date_keys(mark) // 1e6 % 1e4 - days) <= slack
-        for mark, slack in zip(marks, (0, 1, 0), strict=True)
-    ]
-    return bool(np.any(near, axis=0).all())
 
 
 def _runs_within(own: Spans, spans: Spans) -> tuple[Array, Array]:

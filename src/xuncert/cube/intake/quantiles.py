@@ -30,7 +30,8 @@ def with_spread(ds: xr.Dataset, name: Hashable, hints: Hints, has_observed: bool
     if ds.variables["forecast"].sizes.get("model") == 1:
         ds = ds.squeeze("model")
     if ds.sizes.get("member") == 1 and "quantile" not in ds.variables["forecast"].dims:
-        ds, name = ds.isel(member=0, drop=True), "forecast"
+        ds = ds.isel(member=0, drop=True)
+        name = "forecast"
     if not {"quantile", "member"}.isdisjoint(ds.variables["forecast"].dims):
         return ds
     extras = [dim for dim in extra_dims(ds, "forecast", KNOWN_DIMS) if ds.sizes[dim] > 1]
@@ -142,7 +143,8 @@ def member_quantiles(members: xr.DataArray, levels: Array) -> xr.DataArray:
     At these levels, a reliable ensemble gives reliable quantiles. Missing members are left out, so
     an ensemble that grew over the years needs no trimming.
     """
-    fill, sizes = partial(_member_quantiles, levels), {"quantile": len(levels)}
+    fill = partial(_member_quantiles, levels)
+    sizes = {"quantile": len(levels)}
     result = map_cases(fill, members, dtype=members.dtype, core=("member",), out_core=sizes)
     return result.assign_attrs(members.attrs)
 

@@ -1,8 +1,6 @@
-"""Find the position in the cube of each row of a table, and the column that names its site."""
+"""Find the position in the cube of each row of a table."""
 
-import itertools
 import math
-import re
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,38 +10,18 @@ import pandas as pd
 
 from xuncert.blocks import on_threads, thread_count
 from xuncert.cube.hints import Hints, Role
-from xuncert.cube.intake.columns import (
-    ColumnAxis,
-    Keys,
-    axis_of,
-    column_role,
-    grid_of,
-    key_axis,
-    pair_axes,
-    row_text,
-    step_unit_in,
-)
-from xuncert.cube.intake.names import AXIS_NAMES, plain_name
+from xuncert.cube.intake.column_axes import ColumnAxis, axis_of, grid_of, pair_axes
+from xuncert.cube.intake.column_values import key_axis, row_text
+from xuncert.cube.intake.columns import Keys, step_unit_in
+from xuncert.cube.intake.id_columns import IdRank, find_ids, id_candidates
+from xuncert.cube.intake.id_columns import id_rank as id_rank
+from xuncert.cube.intake.names import plain_name
 from xuncert.cube.tables import HEADER
 from xuncert.cube.times import label_text, label_type
 from xuncert.errors import InputError, OptionError
 from xuncert.typing import Array
 
 _Axes = dict[Role, ColumnAxis]
-_SITE_NAMES = (*AXIS_NAMES["site"], "unique_id", "item_id", "series_id")
-_KINDS_OF_SITE = ("gauge", "gage", "well", "borehole", "plot", "basin", "catchment")
-"""Headers of ids, unless they hold fractions: a `gauge` may be what was measured there."""
-_MAYBE_ROW_NUMBERS = ("sample_idx", "sample", "id", "index")
-_LIKE_AN_ID = re.compile(
-    r"(^|_)(id|code|name|fips)$|^id_|^(station|sta|stn|site|gauge|well|wmo)_?(id|no|nr|number)$"
-)
-_NEVER_AN_ID = re.compile(
-    r"(^|_)(model|method|scenario|run|version|variable|parameter|target|type|units?|evaluation"
-    r"|tails|flag|quality|status|comments?|notes?|remarks?|fold|split|month|week|day|hour|season"
-    r"|source|row|fid|objectid|as_of)(_id|_name|_code|_no|_number)?$"
-)
-_FEW = 0.1
-"""Up to this share, repeats are mistakes in a column of ids, and no sign that it is none."""
 
 
 @dataclass
@@ -65,7 +43,8 @@ class RowPositions:
             attrs = {HEADER: str(column)} if dim == "site" and column != "site" else {}
             if dim == "step" and axis.labels.dtype.kind in "iuf" and (unit := step_unit_in(column)):
                 attrs = {"step_unit": unit}
-            self.coords[dim], self.used[column] = (dim, axis.labels, attrs), dim
+            self.coords[dim] = (dim, axis.labels, attrs)
+            self.used[column] = dim
 
     def flat(self, dims: tuple[str, ...] | None = None) -> Array:
         """Each row's position in a C array over `dims`."""
@@ -130,7 +109,7 @@ def repeats_cases(
     if table[column].hasnans:
         return False
     spare = [name for name in table if name not in (*values, *keys.values())]
-    ids = [name for rank, name in _id_candidates(table, spare) if rank < 4]
+    ids = [name for rank, name in id_candidates(table, spare) if rank < IdRank.ANY_INTEGERS]
     case = table[[*keys.values(), *ids]].assign(_=0)
     repeated = case.duplicated()
     if not repeated.any() or pd.concat([case, table[column]], axis=1).duplicated().any():
@@ -159,44 +138,6 @@ def repeated_rows_error(table: pd.DataFrame, rows: RowPositions) -> InputError:
     )
 
 
-def id_rank(name: Hashable) -> int | None:
-    """How surely a header names the sites, from 0 for `station`. None if it cannot name them.
-
-    It is 1 for `basin_code`, 2 for any other, and 3 if the column may only number the rows.
-    """
-    plain = plain_name(name)
-    if plain in _MAYBE_ROW_NUMBERS:
-        return 3
-    if plain in _SITE_NAMES and plain not in ("values", "points", "sites", "stations"):
-        return 0
-    if column_role(name) or _NEVER_AN_ID.search(plain):
-        return None
-    return 1 if _LIKE_AN_ID.search(plain) else 2
-
-
-def _id_candidates(table: pd.DataFrame, names: list[Hashable]) -> list[tuple[int, Hashable]]:
-    """List the columns that may hold ids, with their ranks, and the likeliest first.
-
-    The order depends on the headers and types alone, so it is the same in every file of a series.
-    Whole numbers under a header that says nothing come last, with the rank 4.
-    """
-    found = []
-    for name in names:
-        rank, kind = id_rank(name), table[name].dtype.kind
-        if rank is None or (rank and kind not in "OTiu" and (rank, kind) != (3, "f")):
-            continue
-        if plain_name(name) in _KINDS_OF_SITE:
-            rank = 1
-        elif kind in "OT":
-            rank = 0 if rank == 3 else rank
-        elif rank == 2:
-            rank = 4
-        plain = plain_name(name)
-        order = _SITE_NAMES.index(plain) if plain in _SITE_NAMES else int(plain.endswith("name"))
-        found.append((rank, order, plain, name))
-    return [(rank, name) for rank, _, _, name in sorted(found, key=lambda each: each[:3])]
-
-
 def _add_places(
     rows: RowPositions,
     table: pd.DataFrame,
@@ -219,7 +160,7 @@ def _add_places(
     if "valid_time" in axes and "valid_time" not in rows.sizes:
         cases = cases * len(axes["valid_time"].labels) + axes["valid_time"].codes
     places = pair_axes(axes["y"], axes["x"]) if "x" in axes else None
-    ids = keys["site"] if named else _find_ids(table, spare, cases, places)
+    ids = keys["site"] if named else find_ids(table, spare, cases, places)
     rows.ids = keys.get("site") if ids is None else ids
     if ids is not None:
         rows.add("site", key_axis(table[ids], "site", hints), ids)
@@ -231,73 +172,8 @@ def _add_places(
             raise InputError(
                 f"A site in {ids!r} has more than one {keys[name]!r}. Give each one place."
             )
-        rows.coords[name], rows.used[keys[name]] = ("site", values), name
-
-
-def _find_ids(
-    table: pd.DataFrame, spare: list[Hashable], positions: Array, places: ColumnAxis | None
-) -> Hashable:
-    """Find the column that tells apart the rows of each time and level. None if there is none.
-
-    A column that should do so, but has repeats, is returned last, so that they are reported.
-    """
-    candidates = _id_candidates(table, spare)
-    if places:  # the first rows are enough to rule out a column of classes
-        few = len(np.unique(places.codes[:1000]))
-        candidates = [
-            (rank, name)
-            for rank, name in candidates
-            if not rank or (rank <= 2 and table[name].iloc[:1000].nunique() >= few)
-        ]
-    if [(rank, table[name].dtype.kind) for rank, name in candidates] in ([], [(0, "O")]):
-        return candidates[0][1] if candidates else None
-    cases = axis_of(positions, sort=False)
-    count, times = len(table), len(cases.labels)
-    faulty, texts = [], {}
-    for rank, name in candidates:
-        labels, codes = axis_of(table[name], sort=False)
-        if count == times and (rank == 4 or (rank == 2 and len(labels) > 1)):
-            continue  # the table is of one site, and this is no name of it
-        ids = ColumnAxis(np.append(labels, labels[:1]), np.where(codes < 0, len(labels), codes))
-        if not len(labels) or _numbers_the_rows(name, labels, rank, count, times):
-            continue
-        distinct = _count_pairs(cases, ids)
-        in_place = not rank or not places or _count_pairs(ids, places) == len(labels)
-        if distinct == count and in_place and (not rank or codes.min() >= 0):
-            return name
-        if not rank or (
-            not places and rank < 4 and (rank == 3 or count - distinct <= max(1, _FEW * count))
-        ):
-            faulty += [name] * (rank in (0, 3) or times > 1)
-        elif rank < 3 and len(labels) > 1:
-            texts[name] = ids
-    if faulty or places or times == 1:
-        return next(iter(faulty), None)
-    for (first, one), (second, other) in itertools.combinations(texts.items(), 2):
-        if _count_pairs(cases, pair_axes(one, other)) == count:
-            raise InputError(
-                f"No column tells the sites apart, but {first!r} and {second!r} do together. Pass "
-                f"dims='site={first}+{second}' if they name a site, or keep some of the rows, as "
-                f"in select='{second}={other.labels[0]}'."
-            )
-    return None
-
-
-def _count_pairs(first: ColumnAxis, second: ColumnAxis) -> int:
-    size, pairs = len(first.labels) * len(second.labels), first.codes * len(second.labels)
-    pairs += second.codes
-    return len(np.flatnonzero(np.bincount(pairs)) if size < 4 * len(pairs) else pd.unique(pairs))
-
-
-def _numbers_the_rows(name: Hashable, labels: Array, rank: int, count: int, times: int) -> bool:
-    """Whether a column labels the rows and not the sites, which would recur at other times."""
-    counted = labels.dtype.kind in "iu" and labels.max() - labels.min() == len(labels) - 1
-    from_one = counted and labels.min() <= 1
-    if from_one and plain_name(name).startswith(("index", "unnamed")):  # as pandas saves them
-        return True
-    if times > 1 and rank:
-        return len(labels) == count or (rank == 4 and len(labels) * times > 1.25 * count)
-    return bool(len(labels) == count and (counted if times > 1 else from_one and rank == 4))
+        rows.coords[name] = ("site", values)
+        rows.used[keys[name]] = name
 
 
 def _add_valid_times(rows: RowPositions, times: ColumnAxis, column: Hashable) -> None:
@@ -313,7 +189,8 @@ def _add_valid_times(rows: RowPositions, times: ColumnAxis, column: Hashable) ->
         codes = rows.reduce_to(times.codes, dims, -1)
     if codes is not None:
         labels = times.labels[codes] if (codes >= 0).all() else _with_gaps(times.labels, codes)
-        rows.coords["valid_time"], rows.used[column] = (dims, labels), "valid_time"
+        rows.coords["valid_time"] = (dims, labels)
+        rows.used[column] = "valid_time"
 
 
 def _with_gaps(labels: Array, codes: Array) -> Array:

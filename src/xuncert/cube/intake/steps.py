@@ -8,7 +8,8 @@ import xarray as xr
 from xuncert.cube import times
 from xuncert.cube.distribution import TAILS, distribution_coords
 from xuncert.cube.hints import Hints
-from xuncert.cube.periods import with_dates, with_period
+from xuncert.cube.intake.forecast_periods import with_period
+from xuncert.cube.intake.period_edges import with_dates
 from xuncert.cube.times import label_text, label_type, labels_text, parse_labels, unit_of
 from xuncert.errors import InputError, OptionError
 from xuncert.typing import Array
@@ -88,8 +89,10 @@ def without_time_dim(ds: xr.Dataset) -> xr.Dataset:
     if valid is None:
         return ds
     if label_type(valid.values) != "dates":  # years, or a count
-        ds = ds.assign_coords(step=valid.values) if dim == "step" else ds
-        return ds if times.are_years(valid.values) or dim == "init" else ds.drop_vars("valid_time")
+        if dim == "init":
+            return ds
+        ds = ds.assign_coords(step=valid.values)
+        return ds if times.are_years(valid.values) else ds.drop_vars("valid_time")
     if dim == "step" and init is not None and label_type(init.values) == "dates":
         return ds.assign_coords(step=np.asarray(valid.values - init.values, "m8[ns]"))
     if dim == "init" and step is not None and step.dtype.kind == "m" and valid.dtype.kind == "M":

@@ -1,19 +1,15 @@
 """Convert a long or a wide table to a Dataset."""
 
 import datetime
-import math
-import re
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xuncert.blocks import on_threads, thread_count
 from xuncert.cube import limits
 from xuncert.cube.crs import with_crs
-from xuncert.cube.evaluation import LABELS, weakest
 from xuncert.cube.hints import Hints
 from xuncert.cube.intake.axes import match_label, with_degrees
 from xuncert.cube.intake.choice import (
@@ -24,16 +20,11 @@ from xuncert.cube.intake.choice import (
     choose_observed_values,
     observed_stem,
 )
-from xuncert.cube.intake.columns import (
-    Keys,
-    axis_of,
-    check_hours,
-    key_columns,
-    numbers_in,
-    with_joined_columns,
-    without_text_codes,
-)
+from xuncert.cube.intake.column_axes import axis_of
+from xuncert.cube.intake.column_values import without_text_codes
+from xuncert.cube.intake.columns import Keys, key_columns
 from xuncert.cube.intake.events import Relation
+from xuncert.cube.intake.id_columns import IdRank, id_rank, is_named_as_id
 from xuncert.cube.intake.layouts import (
     TARGET,
     check_weekly,
@@ -46,52 +37,27 @@ from xuncert.cube.intake.layouts import (
 )
 from xuncert.cube.intake.names import (
     AXIS_NAMES,
-    bracketed_units,
     find_name,
     plain_name,
     split_dates,
     split_level,
     split_steps,
 )
-from xuncert.cube.intake.rows import (
-    RowPositions,
-    id_rank,
-    place_rows,
-    repeated_rows_error,
-    repeats_cases,
-)
-from xuncert.cube.intake.steps import relabel_steps
+from xuncert.cube.intake.rows import place_rows, repeats_cases
+from xuncert.cube.intake.table_cube import ColumnsByStep, Quantity, TableCube
+from xuncert.cube.intake.time_columns import check_hours, with_joined_columns
 from xuncert.cube.kinds import QUANTILES
 from xuncert.cube.marks import LOST_TAILS_ATTRS, RELATION, RELATIONS, has_omitted_tails
-from xuncert.cube.missing import without_nodata
-from xuncert.cube.tables import ANONYMOUS, COLUMNS, HEADER, ROW, Column, columns_of, columns_text
-from xuncert.cube.times import are_years, label_text
+from xuncert.cube.tables import ANONYMOUS, HEADER, columns_of
+from xuncert.cube.times import are_years
 from xuncert.errors import InputError
 from xuncert.messages import shortlist
-from xuncert.typing import Array
 
 TABLE_HINTS = ("variable", "observed_variable", "probability", "event", "select", "dims")
 """The hints that `from_table` applies, and that must not be applied to its result again."""
 
 
-_BLOCK_VALUES = 1 << 17
-_RESERVED = {
-    *AXIS_NAMES,
-    *("forecast", "forecast_raw", "observed", "probability", "event", "exceedance", "extrapolated"),
-    *("threshold", "evaluation", "spatial_ref", ROW),
-}
-ColumnsByStep = dict[Any, Hashable]
-"""The columns of one quantity: by step or date in a wide table, and under None in a long one."""
 _Quantities = dict[Hashable, ColumnsByStep]
-
-
-class Quantity(NamedTuple):
-    """The columns that make up one variable."""
-
-    series: list[ColumnsByStep]
-    """One entry, or one per level."""
-    levels: Array | None = None
-    stem: str = ""
 
 
 def from_table(
@@ -131,7 +97,9 @@ def _with_comparable_sites(observed: xr.Dataset, like: xr.DataArray | None) -> x
     if like is None or "site" not in like.coords or (count, like["site"].size) != (1, 1):
         return observed
     headers = {each["site"].attrs.get(HEADER, "site") for each in (observed, like)}
-    are_unrelated = len(headers) > 1 and 2 in map(id_rank, headers)  # such as a town and a sensor
+    are_unrelated = len(headers) > 1 and IdRank.ANY_TEXT in map(
+        id_rank, headers
+    )  # a town, a sensor
     return observed.drop_vars("site") if are_unrelated else observed
 
 
@@ -142,9 +110,9 @@ def _with_sites_of(
     dims, header = hints.dims or {}, sites.attrs.get(HEADER, "site")
     if header in table:
         by_name = sites.dtype.kind not in "iuf" or "x" not in sites.coords
-        return table, hints.model_copy(
-            update={"dims": {"site": header} | dims}
-        ) if by_name else hints
+        if by_name:
+            hints = hints.model_copy(update={"dims": {"site": header} | dims})
+        return table, hints
     ids = {str(label) for label in sites.values} - {hints.observed_variable}
     if ids.isdisjoint(map(str, table.columns)):
         return table, hints
@@ -165,7 +133,7 @@ def _to_dataset(table: pd.DataFrame, hints: Hints, observations: bool) -> xr.Dat
     series = _group_columns(table.drop(columns=time_parts), keys)
     if hints.nodata_texts:
         table = table.copy(deep=False)
-        for name in (n for n in own if n not in keys.values() and id_rank(n) not in (0, 1, 3)):
+        for name in (n for n in own if n not in keys.values() and not is_named_as_id(n)):
             table[name] = without_text_codes(table[name], hints.nodata_texts)
     steps_in_names = any(None not in columns for columns in series.values())
     variables = _choose_variables(table, series, keys, hints, observations)
@@ -173,9 +141,10 @@ def _to_dataset(table: pd.DataFrame, hints: Hints, observations: bool) -> xr.Dat
     if steps is not None and "valid_time" in keys and "init" not in keys:
         keys["init"] = keys.pop("valid_time")
     values = {name for v in variables.values() for columns in v.series for name in columns.values()}
-    threshold, relation = (
-        _event_columns(table, values) if "probability" in variables else (None, None)
-    )
+    threshold: Hashable = None
+    relation: Hashable = None
+    if "probability" in variables:
+        threshold, relation = _event_columns(table, values)
     values |= {*time_parts, threshold, relation}
     if steps is None:
         check_hours(table, keys, values)
@@ -244,9 +213,8 @@ def _select_rows(table: pd.DataFrame, hints: Hints) -> pd.DataFrame:
     for key, value in (hints.select or {}).items():
         name = find_name(key, table.columns, "select")
         if name is None and key in AXIS_NAMES:
-            name = {str(role): column for role, column in key_columns(table, hints).items()}.get(
-                key
-            )
+            by_axis = {str(role): column for role, column in key_columns(table, hints).items()}
+            name = by_axis.get(key)
         if name is not None:
             labels, codes = axis_of(table[name], sort=False)
             if labels.dtype.kind == "O" and isinstance(value, int | float):  # `01` has become 1
@@ -302,11 +270,11 @@ def _choose_variables(
 def _field(table: pd.DataFrame, name: Hashable, columns: ColumnsByStep, keys: Keys) -> Field:
     column = table[next(iter(columns.values()))]
     numeric = column.dtype.kind in "fiub" or pd.to_numeric(column[:100], "coerce").notna().any()
-    is_id = id_rank(name) in (0, 1, 3) or column[:100].astype(str).str.fullmatch(r"0\d+").any()
+    is_id = is_named_as_id(name) or column[:100].astype(str).str.fullmatch(r"0\d+").any()
     numeric = numeric and not (is_id and column.dtype.kind != "f" and observed_stem(name) is None)
     spread = bool({"member", "quantile"} & keys.keys()) and observed_stem(name) is None
-    rank = numeric * (1 if None in columns else 2)
-    return Field(rank, spread and numeric and not split_level(name))
+    ndim = 1 if None in columns else 2
+    return Field(ndim if numeric else 0, spread and numeric and not split_level(name))
 
 
 def _steps_of(forecast: Quantity) -> list[Any] | None:
@@ -318,187 +286,3 @@ def _steps_of(forecast: Quantity) -> list[Any] | None:
                 f"{shortlist(lacking)}. Give every step the same levels."
             )
     return steps or None
-
-
-class TableCube:
-    """Collects a table's columns as variables, and records where each column went."""
-
-    def __init__(
-        self, table: pd.DataFrame, rows: RowPositions, steps: list[Any] | None, hints: Hints
-    ) -> None:
-        self.table, self.rows, self.steps, self.hints = table, rows, steps, hints
-        self.variables: dict[str, xr.Variable] = {}
-        self.coords = dict(rows.coords)
-        self.columns = {name: self._column(name, coord) for name, coord in rows.used.items()}
-        self._check_size(1)
-        self.flat = rows.flat()
-        self.row_numbers = np.full(math.prod(rows.sizes.values()), -1, np.int32)
-        self.row_numbers[self.flat] = np.arange(len(table), dtype=np.int32)
-        if np.count_nonzero(self.row_numbers >= 0) < len(table):
-            raise repeated_rows_error(table, rows)
-        if steps is not None:
-            labels = np.array(steps)
-            if isinstance(steps[0], datetime.date):
-                self.coords["valid_time"] = ("step", labels.astype("M8[ns]"))
-                labels = np.arange(1, len(steps) + 1)
-            new = None if hints.steps is None else relabel_steps(labels, hints.steps)
-            self.coords["step"] = ("step", labels if new is None else new)
-            if are_years(labels) and "init" not in rows.sizes:
-                self.coords["valid_time"] = ("step", labels)
-
-    def add_values(self, name: str, variable: Quantity) -> None:
-        steps = self.steps if self.steps and None not in variable.series[0] else [None]
-        if self.steps and steps == [None] and len(self.steps) > 1:
-            return  # one column cannot be the observations of several steps
-        self._check_size(len(steps) * len(variable.series))
-        sources = {
-            (i, j): columns[step]
-            for j, columns in enumerate(variable.series)
-            for i, step in enumerate(steps)
-            if step in columns
-        }
-        single = all(self.table[source].dtype == np.float32 for source in sources.values())
-        shape = (len(steps), len(self.row_numbers), len(variable.series))
-        layers = np.empty(shape, np.float32 if single else np.float64)
-        for i, layer in enumerate(layers):
-            self._fill(layer, [sources.get((i, j)) for j in range(len(variable.series))])
-        for (i, j), source in sources.items():
-            level = None if variable.levels is None else float(variable.levels[j])
-            step = None if steps[i] is None else label_text(self.coords["step"][1][i])
-            self.columns[source] = self._column(source, name, level, step)
-        self.variables[name] = self._as_variable(layers, variable, name)
-        self.variables[name].attrs = self._attrs(variable, name)
-
-    def add_thresholds(self, source: Hashable) -> None:
-        """Make a column the coordinate `threshold`: a dim, one value, or one for each case."""
-        attrs = {"units": units} if (units := bracketed_units(source)) else {}
-        column = numbers_in(self.table[source]).astype(np.float64)
-        if "threshold" in self.rows.sizes:
-            self.coords["threshold"] = ("threshold", self.coords["threshold"][1], attrs)
-        elif (column == column[0]).all():
-            self.coords["threshold"] = ((), column[0], attrs)
-        else:
-            data = np.full(len(self.row_numbers), np.nan)
-            data[self.flat] = column
-            shape = tuple(self.rows.sizes.values())
-            self.coords["threshold"] = (tuple(self.rows.sizes), data.reshape(shape), attrs)
-        self.columns[source] = self._column(source, "threshold")
-
-    def add_other_columns(self, ids: Hashable | None) -> None:
-        """Add the remaining columns as variables; `ids` as a coordinate, if it has one per cell."""
-        dims, shape = tuple(self.rows.sizes), tuple(self.rows.sizes.values())
-        places = tuple(dim for dim in dims if dim in ("y", "x", "site"))
-        if "evaluation" in self.table and "evaluation" not in self.columns:
-            self._add_evaluation()
-        for source in (name for name in self.table.columns if name not in self.columns):
-            name, (values, fill) = self._free_name(source), _storable_values(self.table[source])
-            attrs = {"long_name": str(source)}
-            self.columns[source] = self._column(source, name)
-            per_cell = self.rows.reduce_to(values, places, fill) if source == ids else None
-            if per_cell is not None:
-                self.coords[name] = (places, per_cell, attrs)
-                continue
-            data = np.full(len(self.row_numbers), fill, values.dtype)
-            data[self.flat] = values
-            self.variables[name] = xr.Variable(dims, data.reshape(shape), attrs)
-        attrs = {"long_name": "row of the source table"}
-        self.variables[ROW] = xr.Variable(dims, self.row_numbers.reshape(shape), attrs)
-
-    def dataset(self, columns: list[Hashable]) -> xr.Dataset:
-        """Make the Dataset. `columns` are those that `to_table` is to give back."""
-        ds = xr.Dataset(self.variables, self.coords)
-        if ROW in ds:
-            ds.attrs[COLUMNS] = columns_text([self.columns[name] for name in columns])
-        if "quantile" in self.rows.sizes and "percentile" in map(plain_name, self.rows.used):
-            ds["quantile"].attrs["units"] = "%"
-        return ds
-
-    def _add_evaluation(self) -> None:
-        """Make the column `evaluation` a coordinate, so that its rows are not taken as raw."""
-        labels, codes = axis_of(self.table["evaluation"], sort=False)
-        if codes.min() < 0 or not set(labels) <= set(LABELS):
-            return
-        per_init = self.rows.reduce_to(codes, ("init",), 0) if "init" in self.rows.sizes else None
-        self.coords["evaluation"] = (
-            weakest(labels) if per_init is None else ("init", labels.astype(str)[per_init])
-        )
-        self.columns["evaluation"] = self._column("evaluation", "evaluation")
-
-    def _as_variable(self, layers: Array, variable: Quantity, name: str) -> xr.Variable:
-        sizes = ({} if self.steps is None else {"step": len(layers)}) | self.rows.sizes
-        if variable.levels is not None:
-            sizes["quantile"] = len(variable.levels)
-            self.coords["quantile"] = ("quantile", variable.levels)
-        result = xr.Variable(tuple(sizes), layers.reshape(tuple(sizes.values())))
-        repeating = {"forecast": (), "observed": ("member", "quantile", "threshold")}
-        for dim in self.rows.sizes.keys() & repeating.get(name, ("member", "quantile")):
-            result = result.reduce(np.fmax.reduce, dim)  # each of a case's rows repeats it
-        return result
-
-    def _fill(self, out: Array, sources: list[Hashable | None]) -> None:
-        """Copy columns into `out` in the cube's order, in blocks that fit the CPU cache."""
-        if None in sources:
-            out[:] = np.nan
-            return
-        columns = [numbers_in(self.table[source]) for source in sources]
-        length = max(_BLOCK_VALUES // len(columns), 1024)
-
-        def fill_block(start: int) -> None:
-            block, rows = out[start : start + length], self.row_numbers[start : start + length]
-            in_order = rows[0] >= 0 and (np.diff(rows) == 1).all()
-            where = slice(rows[0], rows[-1] + 1) if in_order else rows.astype(np.intp)
-            for j, column in enumerate(columns):
-                block[:, j] = column[where]
-            block[rows < 0] = np.nan
-            if (clean := without_nodata(block, self.hints.nodata)) is not block:
-                block[:] = clean
-
-        on_threads(fill_block, range(0, len(out), length), thread_count())
-
-    def _attrs(self, variable: Quantity, name: str) -> dict[str, str]:
-        """Return the long name, and the units from the header or from a column of units."""
-        first = next(iter(variable.series[0].values()))
-        attrs = {"long_name": self._title(variable, name)}
-        attrs["units"] = bracketed_units(first) or ""
-        names = {f"{stem}unit{s}" for stem in ("", f"{variable.stem}_") for s in ("", "s")}
-        for column in self.table.columns if name in ("forecast", "observed") else ():
-            if plain_name(column) in names and len(units := self.table[column].dropna().unique()):
-                if len(units) > 1:
-                    raise InputError(
-                        f"The column {column!r} mixes the units {shortlist(units)}. Convert the "
-                        f"rows to one, or pass select='{column}={units[0]}'."
-                    )
-                attrs["units"] = attrs["units"] or str(units[0])
-        return {key: text for key, text in attrs.items() if text}
-
-    def _title(self, variable: Quantity, name: str) -> str:
-        if variable.levels is not None:
-            return variable.stem
-        (columns,) = variable.series
-        return str(columns.get(None, f"{variable.stem} {name}".strip()))
-
-    def _column(self, source: Hashable, *where: Any) -> Column:
-        return Column(source, where[0], str(self.table[source].dtype), *where[1:])
-
-    def _free_name(self, source: Hashable) -> str:
-        """Make a variable name that NetCDF accepts, and that is neither reserved nor in use."""
-        name = re.sub(r"\W+", "_", str(source), flags=re.ASCII).strip("_")[:200]
-        while not name[:1].isalpha() or name in _RESERVED or name in self.variables | self.coords:
-            name = f"column_{name}"
-        return name
-
-    def _check_size(self, width: int) -> None:
-        sizes = self.rows.sizes
-        found = " x ".join(f"{size:,} {dim}" for dim, size in sizes.items())
-        limits.check_table_cube(math.prod(sizes.values()) * width, len(self.table) * width, found)
-
-
-def _storable_values(column: pd.Series) -> tuple[Array, Any]:
-    """Return a column in a type that NetCDF can hold, and the fill value for the cube's holes."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubmM":
-        fills = {"f": np.nan, "i": -1, "u": 0, "b": False}
-        return column.to_numpy(), fills.get(column.dtype.kind, "NaT")
-    if column.dtype.kind in "fiub":
-        return column.to_numpy(np.float64, na_value=np.nan), np.nan
-    labels, codes = axis_of(column, sort=False)
-    return np.array([*map(str, labels), ""], object)[codes], ""

@@ -9,7 +9,7 @@ from xuncert.cube.hints import Hints
 from xuncert.cube.intake.axes import bounds_in
 from xuncert.cube.intake.choice import Field, ForecastSource, choose_event, choose_observed
 from xuncert.cube.intake.events import relation_of, with_relation, with_threshold_named
-from xuncert.cube.intake.names import STANDARD_NAMES, plain_name, role_of
+from xuncert.cube.intake.names import STANDARD_NAMES, axis_named, plain_name, role_of
 from xuncert.cube.kinds import PROBABILITIES
 from xuncert.cube.missing import as_floats
 from xuncert.cube.units import convert_units, with_telling_name
@@ -44,8 +44,10 @@ def gather_variables(ds: xr.Dataset, choice: ForecastSource, hints: Hints) -> xr
     """Rename or stack the chosen variables to the forecast, `observed` and `event`."""
     fields = fields_of(ds, hints)
     if choice.kind is PROBABILITIES:
-        ds, name = with_threshold_named(ds), choice.names[0]
-        ds = ds if name == "probability" else with_relation(ds, name, relation_of(ds[name], name))
+        ds = with_threshold_named(ds)
+        name = choice.names[0]
+        if name != "probability":
+            ds = with_relation(ds, name, relation_of(ds[name], name))
     wanted = {
         "observed": choose_observed(fields, choice, hints),
         "event": choose_event(fields, choice, hints),
@@ -113,7 +115,7 @@ def _is_spread(ds: xr.Dataset, dim: Hashable) -> bool:
     if known := role_of(dim):
         return known[0] in ("quantile", "member")
     return any(
-        (role_of(name) or ("",))[0] in ("quantile", "member")
+        axis_named(name) in ("quantile", "member")
         or STANDARD_NAMES.get(str(labels.attrs.get("standard_name"))) == "member"
         for name, labels in ds.coords.variables.items()
         if labels.dims == (dim,)
