@@ -11,7 +11,8 @@ from sklearn.model_selection import GroupKFold, KFold
 
 import xuncert
 from xuncert.montecarlo.error_prediction.nearest import Neighbours
-from xuncert.montecarlo.samples import from_columns, table_sites
+from xuncert.montecarlo.point_table import table_sites
+from xuncert.montecarlo.samples import from_columns
 from xuncert.montecarlo.splits import SplitOptions, make_resampling
 
 LAYERS = rasters()

@@ -26,8 +26,9 @@ from xuncert.montecarlo.models import AUTO
 from xuncert.montecarlo.noise import NoiseOption
 from xuncert.montecarlo.result import build_maps, build_result
 from xuncert.montecarlo.runs.fit import RunConfig, SampleArrays
-from xuncert.montecarlo.runs.loop import ResidualMoments, RunLoop, start_workers
+from xuncert.montecarlo.runs.loop import RunLoop, start_workers
 from xuncert.montecarlo.runs.maps import DomainMapper
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.seeds import subsample
 from xuncert.montecarlo.splits import Resampling, without_resampling
 from xuncert.montecarlo.stacking import with_stacked_weights
@@ -176,7 +177,8 @@ def place_of_points(points: Any, coordinates: Sequence[str] | None, crs: Any) ->
 def run_experiment(experiment: Experiment) -> xr.Dataset:
     """Carry out the runs, fit the error model to their residuals, and build the result."""
     samples, config, resampling = experiment.samples, experiment.config, experiment.resampling
-    arrays, mapper = _sample_arrays(experiment), DomainMapper(experiment.domain)
+    arrays = _sample_arrays(experiment)
+    mapper = DomainMapper(experiment.domain)
     residuals = ResidualMoments.empty(arrays.target.shape, experiment.keep_runs)
     cells = 0 if mapper.lazy else math.prod(experiment.domain.sizes.values())
     with start_workers(experiment.n_jobs, config, arrays, resampling, cells) as scheduler:

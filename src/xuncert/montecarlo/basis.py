@@ -79,7 +79,9 @@ class Basis:
         start = 0
         for j in range(len(self._layers)):
             for columns in self._columns(features, j):
-                design[:, start : (start := start + columns.shape[1])] = columns
+                stop = start + columns.shape[1]
+                design[:, start:stop] = columns
+                start = stop
         return design
 
     def _standardise(self, features: Array, j: int) -> Array:
@@ -113,8 +115,10 @@ class BasisRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, design: Array, target: Array) -> "BasisRegression":
         means, level = design.mean(axis=0), target.mean()
-        centred, response = design - means, target - level
-        gram, moments = centred.T @ centred, centred.T @ response
+        centred = design - means
+        response = target - level
+        gram = centred.T @ centred
+        moments = centred.T @ response
         if self.alpha is None:
             penalties = self._penalties(gram, moments, response @ response, len(target))
         else:

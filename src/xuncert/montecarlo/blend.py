@@ -40,9 +40,13 @@ class Blend(BaseEstimator):  # type: ignore[misc]
         n_estimators: int = 100,
         random_state: int | None = None,
     ) -> None:
-        self.groups, self.is_plain = groups, is_plain
-        self.weights, self.classifies = weights, classifies
-        self.alpha, self.n_estimators, self.random_state = alpha, n_estimators, random_state
+        self.groups = groups
+        self.is_plain = is_plain
+        self.weights = weights
+        self.classifies = classifies
+        self.alpha = alpha
+        self.n_estimators = n_estimators
+        self.random_state = random_state
 
     def fit(self, design: Array, target: Array) -> "Blend":
         self.members_ = [
@@ -61,7 +65,10 @@ class Blend(BaseEstimator):  # type: ignore[misc]
         return self._mean("predict_proba", design)
 
     def _mean(self, method: str, design: Array) -> Array:
-        parts = (w * getattr(m, method)(self._columns(n, design)) for n, w, m in self.members_)
+        parts = (
+            weight * getattr(member, method)(self._columns(name, design))
+            for name, weight, member in self.members_
+        )
         return np.asarray(sum(parts))
 
     def _columns(self, name: str, design: Array) -> Array:

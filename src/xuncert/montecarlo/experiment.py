@@ -30,6 +30,13 @@ from xuncert.io.covariates import (
 from xuncert.montecarlo.geometry import as_matrix, make_sites, metric_positions, read_cells
 from xuncert.montecarlo.models import AUTO, classifies, model_for, parse_vary
 from xuncert.montecarlo.noise import parse_noise
+from xuncert.montecarlo.point_table import (
+    has_column,
+    located_sites,
+    read_column,
+    row_labels,
+    table_sites,
+)
 from xuncert.montecarlo.positions import grid_around, position_layers
 from xuncert.montecarlo.runs.fit import RunConfig
 from xuncert.montecarlo.samples import (
@@ -39,11 +46,6 @@ from xuncert.montecarlo.samples import (
     from_points,
     from_positions,
     from_raster,
-    has_column,
-    located_sites,
-    read_column,
-    row_labels,
-    table_sites,
 )
 from xuncert.montecarlo.seeds import subsample
 from xuncert.montecarlo.splits import Resampling, SplitOptions, make_resampling
@@ -113,7 +115,8 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     samples = _checked_target(samples, args, levels)
     is_per_point = "site" in domain.dims and args.scenario is None
     transform = parse_transform(args.transform, args.bounds, samples.target, samples.observed)
-    model, seed = model_for(args.estimator, samples), int(args.seed)
+    model = model_for(args.estimator, samples)
+    seed = int(args.seed)
     noises = parse_noise(args.noise, samples, transform)
     config = RunConfig(model, noises, parse_vary(args.vary, model), seed)
     options = SplitOptions(args.repeats, args.folds, args.block_size, args.groups, seed)
@@ -126,9 +129,21 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     if resampling.name == "none":
         validation = make_resampling("auto", options._replace(repeats=3), samples, positions)
     return Experiment(
-        samples, domain, args.scenario is not None, is_per_point, transform, config, resampling,
-        validation, levels, args.components, args.keep_runs, args.max_cells, args.n_jobs, probes,
-    )  # fmt: skip
+        samples=samples,
+        domain=domain,
+        is_scenario=args.scenario is not None,
+        is_per_point=is_per_point,
+        transform=transform,
+        config=config,
+        resampling=resampling,
+        validation=validation,
+        levels=levels,
+        components=args.components,
+        keep_runs=args.keep_runs,
+        max_cells=args.max_cells,
+        n_jobs=args.n_jobs,
+        probes=probes,
+    )
 
 
 def _open_paths(args: SimpleNamespace) -> None:
@@ -192,7 +207,8 @@ def _gather_samples(args: SimpleNamespace) -> Samples:
 
 
 def _categorical(args: SimpleNamespace) -> list[str]:
-    return _as_names(args.categorical) + [THE_TARGET] * classifies(args.estimator)
+    names = _as_names(args.categorical)
+    return [*names, THE_TARGET] if classifies(args.estimator) else names
 
 
 def _needs_no_covariates(args: SimpleNamespace) -> bool:
@@ -220,10 +236,10 @@ def _without_covariates(args: SimpleNamespace) -> tuple[Samples, xr.Dataset]:
     elif scenario is not None:
         places = located_sites(scenario, args.coordinates, args.crs, sites)
         places = places.assign_coords(site=row_labels(scenario).to_numpy())
+    elif args.covariates is None:
+        places = grid_around(samples.sites, args.cell_size)
     else:
-        places = (
-            grid_around(samples.sites, args.cell_size) if args.covariates is None else samples.sites
-        )
+        places = samples.sites
     return samples, position_layers(places, sites)
 
 
@@ -231,7 +247,9 @@ def _checked_target(samples: Samples, args: SimpleNamespace, levels: Array) -> S
     """Refuse the options that do not suit the target, and put it in `units=`."""
     if samples.classes is not None:
         given = [name for name in ("transform", "bounds", "units") if vars(args)[name] is not None]
-        if given := given + ["levels"] * (not np.array_equal(levels, parse_levels(DECILES))):
+        if not np.array_equal(levels, parse_levels(DECILES)):
+            given.append("levels")
+        if given:
             raise OptionError(
                 f"{given[0]}= is for amounts, and {samples.target!r} holds classes. Leave it out."
             )
@@ -251,7 +269,9 @@ def _checked_target(samples: Samples, args: SimpleNamespace, levels: Array) -> S
 
 
 def _as_names(names: str | Iterable[Any] | None) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(map(str, names))
 
 
 def _check_numbers(options: Mapping[str, Any]) -> None:

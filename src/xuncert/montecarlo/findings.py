@@ -14,7 +14,7 @@ from xuncert.montecarlo.geometry import metric_positions
 from xuncert.montecarlo.held_out import HeldOut
 from xuncert.montecarlo.kriging.covariance import Covariance
 from xuncert.montecarlo.kriging.variogram import Variogram, empirical_variogram, fit_structure
-from xuncert.montecarlo.runs.loop import ResidualMoments
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.typing import Array
 
 _MOST_FOR_FIT = 500
@@ -85,10 +85,15 @@ def findings_of(experiment: Experiment, moments: ResidualMoments, errors: Fitted
     positions = metric_positions(experiment.samples.sites)[held.tested]
     variogram = empirical_variogram(positions, residuals)
     of_fit = Covariance(0.0) if kriging else _fit_error(held, moments, positions)
-    mean_variance, preference = float(fit.mean_variance), errors.predictor.preference
-    bias = float(preference.variance) if preference else 0.0
+    preference = errors.predictor.preference
     return Findings(
-        importance, fit.covariance, mean_variance, variogram, of_fit, bool(kriging), bias
+        importance=importance,
+        covariance=fit.covariance,
+        mean_variance=float(fit.mean_variance),
+        variogram=variogram,
+        fit_error=of_fit,
+        is_kriged=bool(kriging),
+        bias_variance=float(preference.variance) if preference else 0.0,
     )
 
 

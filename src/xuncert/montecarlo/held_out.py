@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 from xuncert.errors import OptionError
 from xuncert.montecarlo.geometry import held_out_distances, metric_positions
 from xuncert.montecarlo.runs.fit import FIRST_RUNS, RunConfig
-from xuncert.montecarlo.runs.loop import ResidualMoments, RunLoop
+from xuncert.montecarlo.runs.loop import RunLoop
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.seeds import subsample
 from xuncert.montecarlo.splits import random_folds
 from xuncert.typing import Array
@@ -44,11 +45,11 @@ class HeldOut(NamedTuple):
         """`close`, as it would be had no run seen the fold.
 
         A flexible model passes a sample's value on to the residuals of its neighbours. Kriged
-        back, they would flatter the sample's held-out error.
+        back, they would make the sample's held-out error too small.
         """
-        return (
-            self.close if without_fold is None else self.close - self.influence.get(without_fold, 0)
-        )
+        if without_fold is None:
+            return self.close
+        return self.close - self.influence.get(without_fold, 0)
 
 
 def gather_held_out(moments: ResidualMoments, target: Array) -> HeldOut:

@@ -26,7 +26,8 @@ def amount_scores(forecast: xr.DataArray, observed: Array) -> Variables:
     variables = {str(name): variable for name, variable in table.data_vars.variables.items()}
     for variable in variables.values():
         variable.attrs["long_name"] = f"held out: {variable.attrs['long_name']}"
-    levels, tested = forecast["quantile"].values, observed[np.isfinite(forecast.values[:, 0])]
+    levels = forecast["quantile"].values
+    tested = observed[np.isfinite(forecast.values[:, 0])]
     reference = pinball_loss(np.quantile(tested, levels), tested, levels).mean()
     skill = 1 - float(table["pinball"]) / reference if reference else np.nan
     return variables | _described({"skill_pinball": skill})
@@ -37,7 +38,8 @@ def class_scores(probability: Array, codes: Array) -> Variables:
     tested = np.isfinite(probability[:, 0])
     probability, codes = probability[tested], codes[tested].astype(np.intp)
     labels = np.arange(probability.shape[1])
-    events, likeliest = codes[:, None] == labels, probability.argmax(axis=1)
+    events = codes[:, None] == labels
+    likeliest = probability.argmax(axis=1)
 
     def losses(chances: Array) -> Array:
         # Two classes have the same squared error, which counts once in the Brier score of an event.
@@ -46,10 +48,13 @@ def class_scores(probability: Array, codes: Array) -> Variables:
 
     own, reference = losses(probability), losses(events.mean(axis=0))
     skills = 1 - own / np.where(reference > 0, reference, np.nan)
-    found = dict(
-        zip(("log_loss", "brier", "skill_log_loss", "brier_skill"), (*own, *skills), strict=True)
-    )
-    found["accuracy"] = np.mean(likeliest == codes)
+    found = {
+        "log_loss": own[0],
+        "brier": own[1],
+        "skill_log_loss": skills[0],
+        "brier_skill": skills[1],
+        "accuracy": np.mean(likeliest == codes),
+    }
     if len(labels) == 2 and np.ptp(codes):
         found["roc_auc"] = metrics.roc_auc_score(codes, probability[:, 1])
         found["average_precision"] = metrics.average_precision_score(codes, probability[:, 1])

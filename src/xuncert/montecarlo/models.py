@@ -140,9 +140,8 @@ def _built_in(name: str, samples: Samples, classes: Array | None) -> ModelSpec:
         return ModelSpec(name, fit, basis)
     weights = tuple(float(member == name) for member in MEMBERS)  # those of "auto" come later
     blend = Blend(basis.groups, basis.is_plain, weights, classes is not None, n_estimators=15)
-    return ModelSpec(
-        name, blend.set_params(random_state=None if name == AUTO else 0), basis, classes
-    )
+    blend.set_params(random_state=None if name == AUTO else 0)
+    return ModelSpec(name, blend, basis, classes)
 
 
 def _probabilities(fitted: Any, design: Any, classes: Array) -> Array:
@@ -154,7 +153,8 @@ def _probabilities(fitted: Any, design: Any, classes: Array) -> Array:
         own = softmax(np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores, axis=1)
     else:
         return np.asarray(np.ravel(fitted.predict(design))[:, None] == classes, np.float64)
-    values, column = np.zeros((len(own), len(classes))), {c: k for k, c in enumerate(classes)}
+    values = np.zeros((len(own), len(classes)))
+    column = {label: k for k, label in enumerate(classes)}
     values[:, [column[label] for label in fitted.classes_]] = own
     return values
 

@@ -38,7 +38,9 @@ class Noise(NamedTuple):
 
 def parse_noise(noise: NoiseOption, samples: Samples, transform: Transform) -> tuple[Noise, ...]:
     """Check `noise=`. An SD without a name is the target's."""
-    given = {} if noise is None else noise if isinstance(noise, Mapping) else {"target": noise}
+    if noise is None:
+        return ()
+    given = noise if isinstance(noise, Mapping) else {"target": noise}
     noises = tuple(_parse_one(name, sd, samples, transform) for name, sd in given.items())
     if len({one.applies_to for one in noises}) < len(noises):
         raise OptionError(f"noise= names one thing twice in {list(given)}. Give each once.")

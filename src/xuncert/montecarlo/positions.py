@@ -23,8 +23,9 @@ def position_layers(places: xr.Dataset, samples: xr.Dataset) -> xr.Dataset:
         known = samples.isel(site=np.isfinite(samples["x"].values))
         middle = map_axis(known, "x").centres[[0, -1]].mean()
         east = (east - middle + 180) % 360 - 180 + middle
-    zero = sum((0 * layer.notnull().where(layer.notnull()) for layer in places.values()), 0 * north)
-    zero = zero + 0 * east
+    zero = 0 * north + 0 * east  # at every place, and NaN where a layer has a gap
+    for layer in places.values():
+        zero = zero.where(layer.notnull())
     layers = {"easting": (zero + east).variable, "northing": (zero + north).variable}
     return xr.Dataset(layers, places.coords).transpose(..., *(d for d in "yx" if d in places.dims))
 

@@ -16,7 +16,7 @@ from xuncert.montecarlo.experiment import Experiment
 from xuncert.montecarlo.findings import findings_of
 from xuncert.montecarlo.held_out_scores import amount_scores, class_scores
 from xuncert.montecarlo.models import AUTO
-from xuncert.montecarlo.runs.loop import ResidualMoments
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.samples import format_left_out
 
 Maps = Mapping[str, xr.DataArray]
@@ -25,7 +25,7 @@ Variables = dict[str, xr.Variable]
 _ON_MODEL_SCALE = {
     "error_sd": "size of error to expect in the prediction of {}, from held-out residuals",
     "prediction_mean": "mean over runs of the prediction of {}",
-    "prediction_sd": "SD over runs of the prediction of {}: the wobble of the fit, not its error",
+    "prediction_sd": "SD over runs of the prediction of {}: how the fit varies, not its error",
     "component_sd": "SD over runs of the prediction of {}, with one random component alone",
     "residual": "held-out residual of {}: observed minus predicted",
     "residual_mean": "mean over runs of the held-out residual of {}",
@@ -118,8 +118,8 @@ def _with_amounts(
         ds = _with_sites(experiment, maps, by_site)
     squares = np.sum(moments.squares + moments.runs[:, None] * moments.mean**2)
     ds["model_rmse"] = np.sqrt(squares / moments.runs.sum())
-    coords, attrs = {"quantile": experiment.levels}, _attrs_for(experiment, "forecast")
-    forecast = xr.DataArray(estimates["forecast"], coords).assign_attrs(attrs)
+    forecast = xr.DataArray(estimates["forecast"], {"quantile": experiment.levels})
+    forecast = forecast.assign_attrs(_attrs_for(experiment, "forecast"))
     return ds, amount_scores(forecast, observed.values)
 
 
@@ -205,7 +205,7 @@ def _evaluation(experiment: Experiment) -> str:
 def _residual_variables(moments: ResidualMoments) -> Variables:
     runs = np.where(moments.runs > 0, moments.runs, np.nan)[:, None]
     columns = {
-        "residual_mean": moments.mean + 0 * runs,
+        "residual_mean": np.where(runs > 0, moments.mean, np.nan),
         "residual_sd": np.sqrt(moments.squares / np.where(runs > 1, runs - 1, np.nan)),
         "rmse": np.sqrt(moments.squares / runs + moments.mean**2),
     }
@@ -238,7 +238,8 @@ def _on_grid(experiment: Experiment, variables: Variables) -> Variables:
     for name, variable in variables.items():
         grid = np.full((*variable.shape[:-1], shape[0] * shape[1]), np.nan)
         grid[..., experiment.samples.rows] = variable.values
-        dims, grid = (*variable.dims[:-1], "y", "x"), grid.reshape(*variable.shape[:-1], *shape)
+        grid = grid.reshape(*variable.shape[:-1], *shape)
+        dims = (*variable.dims[:-1], "y", "x")
         maps[name if name.startswith("residual") else f"residual_{name}"] = xr.Variable(dims, grid)
     return maps
 
@@ -250,7 +251,7 @@ def _attrs_for(experiment: Experiment, name: str) -> dict[str, Any]:
     kind = {"residual_rmse": "rmse", "residual_runs": "runs"}.get(name, name.removeprefix("site_"))
     if kind in _UNITLESS:
         return {"long_name": _UNITLESS[kind], "units": "1"}
-    held_out = "held-out " * (name.startswith("site_") and kind in _FIRST)
+    held_out = "held-out " if name.startswith("site_") and kind in _FIRST else ""
     if (classes := experiment.samples.classes) is not None:
         flags = flag_attrs(classes) if kind == "most_likely" else {"units": "1"}
         return {"long_name": held_out + _OF_CLASSES[kind].format(subject)} | flags

@@ -1,14 +1,9 @@
 """Split the samples into a training set and a test set for each run.
 
 The schemes are k-fold, spatial block k-fold, hold-out, bootstrap and scikit-learn's splitters.
-
-Held-out errors describe the map only if a held-out sample lies as far from the training samples
-as a cell does from all the samples. The size of spatial blocks is chosen to match those two
-distributions of distance, after Linnenbrink, Milà, Ludwig and Meyer (2024), kNNDM.
 """
 
 import copy
-import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -17,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
-from scipy.stats import wasserstein_distance
 
 from xuncert.cube.grid import is_geographic
 from xuncert.errors import LimitError, OptionError
 from xuncert.montecarlo import geometry
 from xuncert.montecarlo.samples import Samples
-from xuncert.montecarlo.seeds import make_random_state, make_rng, subsample
+from xuncert.montecarlo.seeds import make_random_state, make_rng
+from xuncert.montecarlo.spatial_blocks import block_folds, default_block_size, match_block_size
 from xuncert.typing import Array
 
 Positions = Callable[[], Array | None]
@@ -34,11 +28,6 @@ MAX_RUNS = 100_000
 _DEFAULT_RUNS = 100
 _DEFAULT_FOLDS = 10
 _HOLDOUT_SHARE = 0.3
-_BLOCKS_ACROSS = (64, 45, 32, 23, 16, 11, 8, 6, 4)
-"""The block sizes to try, as the number of blocks across the samples' extent."""
-_MAX_MATCHED = 5000
-_CLUSTERED = 1.5
-"""Samples are clustered if cells are this many times as far from them as their neighbours are."""
 
 
 class Split(NamedTuple):
@@ -100,7 +89,7 @@ def make_resampling(
         return _bootstrap(options, group_ids)
     folds = _fold_count(options.folds, group_ids.max() + 1, "distinct points or groups")
     if name == "auto" and options.groups is None and (cells := domain_positions()) is not None:
-        size = _match_block_size(geometry.metric_positions(samples.sites), cells, folds)
+        size = match_block_size(geometry.metric_positions(samples.sites), cells, folds)
         if size is not None:
             chosen = _spatial_folds(options._replace(block_size=size), samples, None)
             reason = "as the samples are clustered"
@@ -197,8 +186,8 @@ def _spatial_folds(
         distinct = geometry.distinct_row_ids(positions).max() + 1
         folds = _fold_count(options.folds, distinct, "positions")
         cells = domain_positions() if domain_positions else None
-        matched = None if cells is None else _match_block_size(positions, cells, folds)
-        size = max(_default_block_size(positions, folds), matched or 0)
+        matched = None if cells is None else match_block_size(positions, cells, folds)
+        size = max(default_block_size(positions, folds), matched or 0)
     elif domain_positions and rasters and size < (cell := geometry.cell_size(rasters)):
         raise OptionError(
             f"block_size={size:g} is smaller than a cell, which is {cell:.4g}{unit} across. "
@@ -208,14 +197,15 @@ def _spatial_folds(
     blocks = geometry.block_ids(flat, size).max() + 1
     folds = _fold_count(options.folds, blocks, "spatial blocks with data")
     kind = f"of spatial blocks {float(f'{size:.3g}'):,.10g}{unit} across"
-    return _repeated_folds("spatial", kind, partial(_block_folds, flat, size), folds, options)
+    return _repeated_folds("spatial", kind, partial(block_folds, flat, size), folds, options)
 
 
 def _holdout(options: SplitOptions, group_ids: Array) -> Resampling:
     """Make 70/30 splits. Each tests the groups that have been tested least often so far."""
     count = group_ids.max() + 1
     _fold_count(2, count, "distinct points or groups")
-    test_size, runs = math.ceil(_HOLDOUT_SHARE * count), options.repeats or _DEFAULT_RUNS
+    test_size = math.ceil(_HOLDOUT_SHARE * count)
+    runs = options.repeats or _DEFAULT_RUNS
     if runs < (needed := math.ceil(2 * count / test_size)):
         raise OptionError(
             f"Holding out every point twice takes {needed} hold-outs, but repeats={runs}. "
@@ -236,7 +226,8 @@ def _holdout(options: SplitOptions, group_ids: Array) -> Resampling:
 
 def _bootstrap(options: SplitOptions, group_ids: Array) -> Resampling:
     """Draw groups with replacement, and hold out those that were not drawn."""
-    count, runs = group_ids.max() + 1, options.repeats or _DEFAULT_RUNS
+    count = group_ids.max() + 1
+    runs = options.repeats or _DEFAULT_RUNS
 
     def splits() -> Iterator[Split]:
         for run in range(runs):
@@ -263,7 +254,8 @@ def _from_splitter(splitter: Any, options: SplitOptions, samples: Samples) -> Re
             if np.isin(test, train, kind="table").any():
                 raise OptionError("resample= has a split that trains on points that it holds out.")
             if held_out[test].any():
-                repeat, held_out[:] = repeat + 1, False
+                repeat += 1
+                held_out[:] = False
             held_out[test] = True
             yield Split(repeat, train, test)
 
@@ -308,50 +300,3 @@ def _given_pairs(pairs: Iterable[Any], samples: Samples) -> list[tuple[Array, Ar
 def _random_folds(group_ids: Array, folds: int, rng: np.random.Generator) -> Array:
     """Assign each sample to a random fold. The samples of one group stay together."""
     return np.asarray(rng.permutation(group_ids.max() + 1)[group_ids] % folds)
-
-
-def _block_folds(positions: Array, size: float, folds: int, rng: np.random.Generator) -> Array:
-    """Assign each sample to a fold, by square blocks that are laid from a random origin.
-
-    Blocks go in random order to whichever fold has the fewest samples so far.
-    """
-    blocks = geometry.block_ids(positions, size, rng.random(positions.shape[1]))
-    if blocks.max() + 1 < folds:
-        blocks = geometry.block_ids(positions, size)
-    counts = np.bincount(blocks)
-    fold_of = np.empty(len(counts), np.intp)
-    loads = [(0, fold) for fold in range(folds)]
-    for block in rng.permutation(len(counts)):
-        load, fold_of[block] = loads[0]
-        heapq.heapreplace(loads, (load + counts[block], fold_of[block]))
-    return np.asarray(fold_of[blocks])
-
-
-def _default_block_size(positions: Array, folds: int) -> float:
-    """Find the largest block size that still gives 2.5 blocks per fold."""
-    flat = geometry.project_to_plane(positions)
-    size = float(np.ptp(flat, axis=0).max()) / 3
-    needed = min(2.5 * folds, geometry.distinct_row_ids(positions).max() + 1)
-    while geometry.block_ids(flat, size).max() + 1 < needed:
-        size /= 1.2
-    return size
-
-
-def _match_block_size(positions: Array, targets: Array, folds: int) -> float | None:
-    """Find the block size that best mimics prediction at `targets`; None if random folds do."""
-    positions = positions[np.unique(geometry.distinct_row_ids(positions), return_index=True)[1]]
-    tree = KDTree(positions, balanced_tree=False)
-    positions = positions[subsample(len(positions), _MAX_MATCHED, 0, "matching")]
-    from_targets, between_samples = tree.query(targets)[0], tree.query(positions, [2])[0][:, 0]
-    if from_targets.mean() <= _CLUSTERED * between_samples.mean():
-        return None
-    tested = np.arange(len(positions))
-    flat = geometry.project_to_plane(positions)
-    gaps: dict[float | None, float] = {None: wasserstein_distance(from_targets, between_samples)}
-    for across in _BLOCKS_ACROSS:
-        size = float(np.ptp(flat, axis=0).max()) / across
-        if geometry.block_ids(flat, size).max() + 1 >= folds:
-            trials = (_block_folds(flat, size, folds, make_rng(0, "matching", i)) for i in range(2))
-            found = [geometry.held_out_distances(positions, fold_of, tested) for fold_of in trials]
-            gaps[size] = wasserstein_distance(from_targets, np.concatenate(found))
-    return min(gaps, key=gaps.__getitem__)

@@ -13,7 +13,8 @@ from xuncert.montecarlo.geometry import metric_positions
 from xuncert.montecarlo.held_out import HeldOut, gather_held_out, with_close_predictions
 from xuncert.montecarlo.kriging.out_of_fold import weigh_members
 from xuncert.montecarlo.runs.fit import RunConfig
-from xuncert.montecarlo.runs.loop import ResidualMoments, RunLoop
+from xuncert.montecarlo.runs.loop import RunLoop
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.samples import COORDINATE
 from xuncert.typing import Array
 

@@ -27,7 +27,7 @@ BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which colour-blind readers tell apart. Markers differ too, for print."""
 _MARKERS = "osD^vP"
-_without_pyplot = ContextVar("detached", default=False)
+_without_pyplot = ContextVar("without_pyplot", default=False)
 
 
 @contextlib.contextmanager
@@ -76,12 +76,12 @@ def values_with_band(line: xr.Dataset, name: str) -> list[Array]:
 
 def draw_with_band(ax: Axes, x: Array, line: xr.Dataset, name: str, look: dict[str, Any]) -> Artist:
     """Draw a variable as a line, with its confidence band."""
-    values = values_with_band(line, name)
+    values, low, high = values_with_band(line, name)
     if len(x) == 1:
-        ax.vlines(x, values[1], values[2], color=look["color"], alpha=BAND["alpha"], linewidth=10)
-    ax.fill_between(x, values[1], values[2], color=look["color"], **BAND)
-    few = np.count_nonzero(np.isfinite(values[0])) <= 25
-    return ax.plot(x, values[0], markersize=4 * few, linewidth=1.5 if few else 1, **look)[0]
+        ax.vlines(x, low, high, color=look["color"], alpha=BAND["alpha"], linewidth=10)
+    ax.fill_between(x, low, high, color=look["color"], **BAND)
+    few = np.count_nonzero(np.isfinite(values)) <= 25
+    return ax.plot(x, values, markersize=4 if few else 0, linewidth=1.5 if few else 1, **look)[0]
 
 
 def step_axis(ax: Axes, steps: Sequence[xr.DataArray]) -> list[Array]:
@@ -95,12 +95,14 @@ def step_axis(ax: Axes, steps: Sequence[xr.DataArray]) -> list[Array]:
         places = [np.ravel(step) / unit for step in steps]
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         ax.ticklabel_format(axis="x", useOffset=False)
-        if 1 < len(own := np.unique(places[0])) <= 6 and np.diff(own).min() > np.ptp(own) / 8:
+        own = np.unique(places[0])
+        if 1 < len(own) <= 6 and np.diff(own).min() > np.ptp(own) / 8:
             ax.set_xticks(own)
     else:
         labels = list(dict.fromkeys(map(text_of, every)))
         places = [np.array([labels.index(text_of(v)) for v in np.ravel(step)]) for step in steps]
-        stride = math.ceil(len(labels) * (min(max(map(len, labels)), 16) + 2) / 44)
+        letters_per_label = min(max(map(len, labels)), 16) + 2
+        stride = math.ceil(len(labels) * letters_per_label / 44)
         ax.set_xticks(range(0, len(labels), stride), [wrap_text(t, 16) for t in labels[::stride]])
     if len(alone := np.unique(np.concatenate(places))) == 1:
         ax.set_xlim(alone[0] - 0.8, alone[0] + 0.8)

@@ -67,8 +67,9 @@ def paint_zones(
     order = np.argsort(-shapely.area(shapes)[zone], kind="stable")
     parts, values = parts[order], values[zone[order]]
     shades = colours.cmap.with_extremes(bad=_NO_DATA)(colours.norm(np.ma.masked_invalid(values)))
-    kind, common = shapely.get_dimensions(parts), {"transform": transform}
-    common["rasterized"] = shapely.get_num_coordinates(parts).sum() > 20_000
+    kind = shapely.get_dimensions(parts)
+    is_detailed = shapely.get_num_coordinates(parts).sum() > 20_000
+    common = {"transform": transform, "rasterized": is_detailed}
     width = float(np.clip(8 / np.sqrt(len(shapes)), 0.05, 0.5))
     styles: dict[int, dict[str, Any]] = {
         2: {"facecolors": shades[kind == 2], "edgecolors": "0.25", "linewidths": width},
@@ -118,9 +119,8 @@ def _on_one_turn(parts: Array) -> Array:
     """Shift parts by whole turns, so that those on both sides of the date line lie together."""
     west, _, east, _ = shapely.bounds(parts).T
     across = np.linspace(west, east, 9)
-    axis = map_axis(
-        xr.Dataset(coords={"x": ("site", across.ravel(), {"units": "degrees_east"})}), "x"
-    )
+    sites = xr.Dataset(coords={"x": ("site", across.ravel(), {"units": "degrees_east"})})
+    axis = map_axis(sites, "x")
     middle = axis.centres[np.argsort(axis.order)].reshape(across.shape)[4]
     points, owner = shapely.get_coordinates(parts, return_index=True)
     points[:, 0] += (middle - across[4]).round()[owner]

@@ -70,7 +70,8 @@ def by_step(
         'CRPS (mm)'
     """
     options = {"interval": interval, "threshold": threshold, "below": below, "reference": reference}
-    found = _score_lines(forecasts, "step", score in (RPS.name, f"skill_{RPS.name}"), **options)
+    is_rps = score in (RPS.name, f"skill_{RPS.name}")
+    found = _score_lines(forecasts, "step", is_rps, **options)
     first = next(iter(found.values()))
     score = score or next(iter(scores_for(kind_of_result(first))))
     for line in found.values():
@@ -142,9 +143,8 @@ def pit(forecasts: Forecasts, bins: int | Sequence[float] = 10, ax: Axes | None 
     ax, legend = axes_for(ax), []
     for name, line, look in _each(lines, "share", "pit()"):
         edges = np.append(line["bin_low"], line["bin_high"][-1])
-        density, low, high = (
-            np.append(v := a / np.diff(edges), v[-1]) for a in values_with_band(line, "share")
-        )
+        densities = np.array(values_with_band(line, "share")) / np.diff(edges)
+        density, low, high = np.pad(densities, ((0, 0), (0, 1)), "edge")  # to end the last step
         legend.append((ax.step(edges, density, where="post", color=look["color"])[0], name))
         ax.fill_between(edges, low, high, step="post", color=look["color"], **BAND)
     legend += [(ax.axhline(1, **GUIDE), "ideal"), *band_entry(lines)]
@@ -202,9 +202,10 @@ def precision_recall(forecasts: Forecasts, ax: Axes | None = None) -> Axes:
         legend.append((curve, _with_score(name, "AP", line["average_precision"])))
         if np.isfinite(rate := line["event_rate"].item()):
             rates[per_cent(rate)] = ax.axhline(rate, **GUIDE)
-    legend += [(guide, f"base rate, {' and '.join(rates)}") for guide in list(rates.values())[:1]]
+    if rates:
+        legend.append((next(iter(rates.values())), f"base rate, {' and '.join(rates)}"))
     ax.set(xlim=_UNIT, ylim=_UNIT)
-    x, y = "recall: share of events warned of", "precision: share of warnings borne out"
+    x, y = "recall: share of events warned of", "precision: share of warnings that came true"
     return label_axes(ax, x, y, legend, event_of(lines))
 
 
@@ -234,7 +235,8 @@ def coverage_sharpness(
     for (name, line), look in zip(found.items(), line_styles(), strict=False):
         if "coverage" not in line:
             raise InputError("Coverage and sharpness need quantiles, and these are probabilities.")
-        width, (share, low, high) = np.ravel(line["sharpness"]), values_with_band(line, "coverage")
+        width = np.ravel(line["sharpness"])
+        share, low, high = values_with_band(line, "coverage")
         most = max(most, len(width))
         if len(width) <= _FEW_STEPS:
             ax.vlines(width, low, high, color=look["color"], linewidth=1)
@@ -259,7 +261,7 @@ def _score_lines(
     if not all(map(is_result, given.values())):
         relation = relation_of(as_forecast(next(iter(given.values()))))
         if options.get("threshold") is not None:
-            relation = relation or "><"[bool(options["below"])]
+            relation = relation or ("<" if options["below"] else ">")
         given = {"": with_relation(verification.compare(given, by, **options), relation)}
     if is_of_all_categories:
         first = {"category": 0}

@@ -1,5 +1,6 @@
 """The fan chart: the forecast at one place, step by step."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -53,12 +54,13 @@ def fan(
         for name, each in forecasts_by_name(forecasts).items()
     }
     first = next(iter(places.values()))
-    quantiles, ax = quantiles_of(first, "A fan chart"), axes_for(ax, 5.6)
-    steps, legend = step_axis(ax, [ds["step"] for ds in places.values()]), []
+    quantiles = quantiles_of(first, "A fan chart")
+    ax = axes_for(ax, 5.6)
+    steps = step_axis(ax, [ds["step"] for ds in places.values()])
+    legend = []
     for (name, ds), at, look in zip(places.items(), steps, line_styles(), strict=False):
-        legend += _draw(
-            ax, at, quantiles_of(ds, "A fan chart"), name, look["color"], len(places) == 1
-        )
+        own = quantiles_of(ds, "A fan chart")
+        legend += _draw(ax, at, own, name, look["color"], alone=len(places) == 1)
     if has_outcomes(first) and first["observed"].notnull().any():
         legend.append((ax.plot(steps[0], first["observed"], "ko", markersize=4)[0], "observed"))
     x_label, y_label = step_label(first["step"]), with_units(subject_of(quantiles), quantiles)
@@ -79,12 +81,14 @@ def _place_title(ds: xr.Dataset) -> str:
 def _draw(
     ax: Axes, at: Any, quantiles: xr.DataArray, name: str, colour: str, alone: bool
 ) -> list[tuple[Any, str]]:
-    levels, values = levels_of(quantiles), np.sort(quantiles.transpose("step", "quantile").values)
+    levels = levels_of(quantiles)
+    values = np.sort(quantiles.transpose("step", "quantile").values)
     pairs = (central_pairs(levels) if alone else []) or [interval_of(levels)]
-    pairs = pairs[:: -(-len(pairs) // _MAX_BANDS)]
+    pairs = pairs[:: math.ceil(len(pairs) / _MAX_BANDS)]
     medians = median_of(quantiles).values
     if len(at) == 1:  # a lone step is drawn as a bar
-        at, values, medians = at[0] + np.array([-0.2, 0.2]), values[[0, 0]], medians[[0, 0]]
+        at = at[0] + np.array([-0.2, 0.2])
+        values, medians = values[[0, 0]], medians[[0, 0]]
     legend: list[tuple[Any, str]] = [
         (ax.plot(at, medians, color=colour)[0], f"{name} median".strip())
     ]
@@ -100,9 +104,9 @@ def _draw(
 def _select_place(
     ds: xr.Dataset, x: float | None, y: float | None, select: dict[str, Any]
 ) -> xr.Dataset:
-    ds = select_labels(
-        ds, {k: [v] if k == "step" and np.isscalar(v) else v for k, v in select.items()}
-    )
+    if np.isscalar(select.get("step")):  # keep the dim
+        select = select | {"step": [select["step"]]}
+    ds = select_labels(ds, select)
     if x is not None and y is not None and {"x", "y"} <= {*ds.coords}:
         ds = ds.isel(_nearest(ds, x, y))
     ds = ds.squeeze(

@@ -2,26 +2,20 @@
 
 import math
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import cartopy
 import cartopy.crs as ccrs
 import numpy as np
-import pyproj
-import shapely
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from xuncert.cube.crs import parse_crs, transform_points
 from xuncert.io.write.labels import units_of
+from xuncert.plot.coastlines import coastlines
 from xuncert.plot.geometry import Geometry
 from xuncert.plot.labels import degrees, tick_text, wrap_text
 from xuncert.typing import Array
 
 NO_DATA = "#d4d4d4"
-_SCALES = {"110m": 60, "50m": 8, "10m": 1}
-"""Natural Earth's scales, with the least span in degrees that each is fine enough for."""
 _THINNEST = 8
 """A strip longer than this many times its width is stretched across, and its label says so."""
 
@@ -36,7 +30,9 @@ class MapFrame:
     """
 
     def __init__(self, geometry: Geometry, coasts: bool = True) -> None:
-        self.geometry, self._crs, self._wants_coasts = geometry, geometry.place.crs, coasts
+        self.geometry = geometry
+        self._crs = geometry.place.crs
+        self._wants_coasts = coasts
         self._degrees = self._crs is not None and self._crs.is_geographic
         west, east, south, north = _extent(geometry)
         crosses = self._degrees and east > 180 and east - west < 359
@@ -107,7 +103,8 @@ class MapFrame:
             units = units_of(self.geometry.place.axes[name])
             return f"{name} ({units or 'no CRS'})", 1
         if self._degrees:
-            return f"rotated {'longitude' if name == 'x' else 'latitude'}" * self._crs.is_derived, 1
+            rotated = "rotated longitude" if name == "x" else "rotated latitude"
+            return rotated if self._crs.is_derived else "", 1
         metres = self._crs.axis_info[0].unit_conversion_factor
         return f"{name} (km)", 1000 / metres
 
@@ -143,38 +140,10 @@ class MapFrame:
 
 def _extent(geometry: Geometry) -> tuple[float, float, float, float]:
     """A grid's outer edges; for sites, with a margin that also makes room along a transect."""
-    low, high = (np.array([f(geometry.x), f(geometry.y)], float) for f in (np.nanmin, np.nanmax))
+    low = np.array([np.nanmin(geometry.x), np.nanmin(geometry.y)], float)
+    high = np.array([np.nanmax(geometry.x), np.nanmax(geometry.y)], float)
     if geometry.are_sites:
         side = (high - low).max() or 1.0
         margin = np.maximum(0.05 * side, (side / 3 - (high - low)) / 2)
         low, high = low - margin, high + margin
     return low[0], high[0], low[1], high[1]
-
-
-def coastlines(crs: pyproj.CRS, west: float, east: float, south: float, north: float) -> list[Any]:
-    """The coastlines near this part of the CRS, in degrees; none without a fine enough file.
-
-    Only files on this machine are read. cartopy's own `coastlines` would download at `savefig`.
-    """
-    files = {scale: path for scale in _SCALES if (path := _coastline_file(scale))}
-    if not files:
-        return []
-    from cartopy.io.shapereader import Reader
-
-    lattice = np.meshgrid(np.linspace(west, east, 21), np.linspace(south, north, 21))
-    lon, lat = transform_points(*lattice, source=crs, target=parse_crs("EPSG:4326"))
-    known = np.isfinite(lon + lat)
-    points = np.column_stack([(lon[known] + 180) % 360 - 180, lat[known]])
-    span = np.ptp(points, axis=0).max() if known.any() else 0
-    path = next((path for scale, path in files.items() if span >= _SCALES[scale]), None)
-    if path is None:
-        return []
-    box = *(points.min(0) - span / 8), *(points.max(0) + span / 8)
-    lines = shapely.clip_by_rect(list(Reader(path).geometries()), *box)
-    return list(lines[~shapely.is_empty(lines)])
-
-
-def _coastline_file(scale: str) -> Path | None:
-    name = f"shapefiles/natural_earth/physical/ne_{scale}_coastline.shp"
-    paths = (Path(cartopy.config[key], name) for key in ("pre_existing_data_dir", "data_dir"))
-    return next((path for path in paths if path.is_file()), None)

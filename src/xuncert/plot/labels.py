@@ -12,11 +12,14 @@ from xuncert.verification.score_table import SCORES
 
 def wrap_text(text: object, width: int = 80) -> str:
     """Wrap text into at most four even lines, and keep matplotlib from reading it as math."""
-    lines = textwrap.wrap(text := str(text), width, max_lines=4, placeholder="…")
-    for narrower in range(len(text) // len(lines), width) if len(lines) > 1 else ():
-        if len(even := textwrap.wrap(text, narrower, break_long_words=False)) == len(lines):
-            lines = even if max(map(len, even)) <= width else lines
-            break
+    text = str(text)
+    lines = textwrap.wrap(text, width, max_lines=4, placeholder="…")
+    if len(lines) > 1:
+        for narrower in range(len(text) // len(lines), width):
+            even = textwrap.wrap(text, narrower, break_long_words=False)
+            if len(even) == len(lines):
+                lines = even if max(map(len, even)) <= width else lines
+                break
     return "\n".join(lines).replace("$", r"\$")
 
 
@@ -40,9 +43,9 @@ def with_units(text: str, array: xr.DataArray) -> str:
     """The text with the array's units once, at its end, and never split over two lines."""
     if not (units := units_of(array)):
         return text
-    return "{} ({})".format(
-        text.replace(f" ({units})", ""), units.replace(" ", "\N{NO-BREAK SPACE}")
-    )
+    bare = text.replace(f" ({units})", "")
+    unbroken = units.replace(" ", "\N{NO-BREAK SPACE}")
+    return f"{bare} ({unbroken})"
 
 
 def label_of(array: xr.DataArray) -> str:
@@ -57,7 +60,8 @@ def label_of(array: xr.DataArray) -> str:
 
 def score_label(scores: xr.Dataset, name: str) -> str:
     """The label of an axis that shows a score, with its interval and units."""
-    score, nominal = SCORES.get(name), scores.get("coverage", scores).attrs.get("nominal_coverage")
+    score = SCORES.get(name)
+    nominal = scores.get("coverage", scores).attrs.get("nominal_coverage")
     text = score.label if score else name.replace("_", " ")
     if score and nominal and "the interval" in score.long_name:
         text += f" of the {per_cent(nominal)} interval"
@@ -99,4 +103,4 @@ def caption(one: xr.DataArray | xr.Dataset, name: Hashable, dated: bool = True) 
         date = text_of(one["valid_time"].values[()])
         text = text if text.endswith(date) else f"{text} ({date})"
     is_untested = name == "step" and "tested" in one.coords and not one["tested"].any()
-    return text + ", untested" * is_untested
+    return f"{text}, untested" if is_untested else text

@@ -285,9 +285,8 @@ def monte_carlo(
             "For a forecast, use plot.forecast()."
         )
     variable = variable or next((v for v in _MONTE_CARLO_MAPS if v[0] in result), "error_sd")
-    timeless = result.squeeze({"step"} & {*result.dims}).drop_vars(
-        ["step", "evaluation"], errors="ignore"
-    )
+    timeless = result.squeeze("step") if "step" in result.dims else result
+    timeless = timeless.drop_vars(["step", "evaluation"], errors="ignore")
     style, select = split_options(options)
     drawing = draw(by_name(timeless, variable), style, select)
     frame, legend = drawing.frame, {}

@@ -1,5 +1,6 @@
 """Maps of what a forecast adds to climatology: its skill, and its most likely category."""
 
+import math
 from typing import Any
 
 import matplotlib
@@ -26,7 +27,7 @@ _LEAST_RANGE = 0.25
 
 
 def skill(obj: Mappable, reference: Any = "climatology", **options: Any) -> Figure:
-    """Map the skill against a reference, and mark the places where it is beyond doubt.
+    """Map the skill against a reference, and mark the places where it is significant.
 
     The skill is that of the CRPS, the Brier score or the RPS, over all inits and steps; with
     `step=`, for each of those steps.
@@ -49,7 +50,8 @@ def skill(obj: Mappable, reference: Any = "climatology", **options: Any) -> Figu
         maps = verification.scores(ds, kept, reference=reference)
     name = next(name for name in _SKILLS if name in maps)
     maps = maps[[name, SIGNIFICANT]].compute()
-    values, (style, select) = maps[name], split_options(options)
+    values = maps[name]
+    style, select = split_options(options)
     if name != "skill":
         against = maps.attrs.get("reference", "first model")
         against = against if against in ("climatology", "persistence") else f"the {against}"
@@ -65,10 +67,9 @@ def skill(obj: Mappable, reference: Any = "climatology", **options: Any) -> Figu
         marks = maps[SIGNIFICANT].sel(labels).astype(np.float32)
         marked = blocks.run(drawing.frame.geometry.values(marks)).values >= 0.5
         if marked.any():
-            mark = (
-                overlays.add_outline if drawing.frame.geometry.are_sites else overlays.add_hatching
-            )
-            legend["skill beyond doubt"] = mark(ax, drawing.frame, marked)
+            are_sites = drawing.frame.geometry.are_sites
+            mark = overlays.add_outline if are_sites else overlays.add_hatching
+            legend["significant skill"] = mark(ax, drawing.frame, marked)
     return with_legend(drawing, style, legend)
 
 
@@ -85,14 +86,13 @@ def most_likely(obj: Mappable, **options: Any) -> Figure:
     Example:
         >>> figure = xuncert.plot.most_likely(xuncert.example("demo").uncert.categories(), step=1)
     """
-    maps, (style, select) = dataset_of(obj), split_options(options)
+    maps = dataset_of(obj)
+    style, select = split_options(options)
     if "outlook" not in maps and "most_likely" not in maps:
         ds = as_forecast(obj)
         maps = categories(select_shown(ds, select), ds, TERCILES)
     # A map that is too large to draw is thinned here, since classes cannot be averaged.
-    maps = maps.thin(
-        {dim: -(-n // MAX_CELLS) for dim, n in maps.sizes.items() if dim in ("y", "x")}
-    )
+    maps = maps.thin({d: math.ceil(maps.sizes[d] / MAX_CELLS) for d in "yx" if d in maps.dims})
     if "outlook" in maps:
         return draw([maps["outlook"]], style, select).figure
     if "category" not in maps.coords:

@@ -26,7 +26,8 @@ _OUTLINE: dict[str, Any] = {"color": "black", "linewidth": 0.9}
 
 def add_points(ax: Axes, frame: MapFrame, x: Array, y: Array) -> Artist:
     """Mark the sample points. The more there are, the smaller they are drawn."""
-    size, every = float(np.clip(40 / np.sqrt(len(x)), 0.9, 3.5)), 1 + len(x) // MAX_SITES
+    size = float(np.clip(40 / np.sqrt(len(x)), 0.9, 3.5))
+    every = 1 + len(x) // MAX_SITES
     style: dict[str, Any] = {"linestyle": "", "marker": "o", "color": "black", "mec": "white"}
     points = frame.eastings(x[::every]), y[::every]
     ax.plot(
@@ -41,7 +42,8 @@ def add_hatching(ax: Axes, frame: MapFrame, marked: Array) -> Artist:
     if frame.geometry.are_sites:
         return ax.plot(x[marked], y[marked], "kx", ms=4, mew=0.6, transform=frame.transform(ax))[0]
     rows, ends = np.nonzero(np.diff(marked, axis=1, prepend=False, append=False))
-    west, east, south, north = x[ends[::2]], x[ends[1::2]], y[rows[::2]], y[rows[::2] + 1]
+    west, east = x[ends[::2]], x[ends[1::2]]
+    south, north = y[rows[::2]], y[rows[::2] + 1]
     corners = np.array([[west, south], [east, south], [east, north], [west, north]])
     if len(rows):
         path = Path.make_compound_path_from_polys(corners.transpose(2, 0, 1))

@@ -73,13 +73,13 @@ def facets_of(
     """
     if cut := [name for name in select if name in space]:
         raise OptionError(f"For a part of the map, use .sel({cut[0]}=slice(...)) before plotting.")
-    known, result = {dim for array in arrays for dim in array.dims}, []
+    known = {dim for array in arrays for dim in array.dims}
+    result = []
     for array in arrays:
         if not {*space} <= {*array.dims}:
             raise InputError(f"{array.name} lies elsewhere than {arrays[0].name}. Draw them apart.")
-        array = select_for_map(
-            array, {k: v for k, v in select.items() if k in array.dims or k not in known}
-        )
+        own = {dim: label for dim, label in select.items() if dim in array.dims or dim not in known}
+        array = select_for_map(array, own)
         if "quantile" in array.dims and "quantile" not in select:
             array = array.isel(quantile=int(np.abs(levels_of(array) - 0.5).argmin()))
         array = array.squeeze([d for d, n in array.sizes.items() if n == 1 and d not in space])

@@ -75,9 +75,8 @@ def median(obj: Mappable, select: Select) -> xr.DataArray:
 
 
 def width(obj: Mappable, interval: Sequence[float] | None, select: Select) -> xr.DataArray:
-    quantiles = quantiles_of(
-        select_shown(as_forecast(obj), select), "A map of the interval's width"
-    )
+    shown = select_shown(as_forecast(obj), select)
+    quantiles = quantiles_of(shown, "A map of the interval's width")
     chosen = interval_of(levels_of(quantiles), interval)
     low, high = (quantiles.isel(quantile=index, drop=True) for index in chosen[:2])
     title = f"width of the {per_cent(chosen.nominal)} interval"

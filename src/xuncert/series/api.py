@@ -24,9 +24,8 @@ from xuncert.products.labels import subject_of
 from xuncert.products.persistence import LAST_KNOWN, PERSISTENCE
 from xuncert.series.models import MODELS, mean_and_sd
 from xuncert.series.schedule import Schedule, schedule_of
+from xuncert.series.user_model import UserModel, run_user_model
 from xuncert.typing import Array
-
-UserModel = Callable[[xr.DataArray, xr.DataArray], Any]
 
 
 def hindcast(
@@ -96,7 +95,8 @@ def hindcast(
 def _variables(
     series: xr.DataArray, schedule: Schedule, model: str | UserModel, change: bool, levels: Array
 ) -> xr.Dataset:
-    bare, dims = series.variable, ("init", "step", *space_dims(series))
+    bare = series.variable
+    dims = ("init", "step", *space_dims(series))
     targets = schedule.targets
     if change:  # a first step of no lead gives the level at an init that falls in a gap
         targets = np.column_stack([schedule.times[schedule.inits], targets])
@@ -104,18 +104,22 @@ def _variables(
     mean, sd = (v.transpose(*dims) for v in mean_and_sd(series, schedule, targets, built_in))
     observed = xr.Variable.concat([_at(bare, each) for each in schedule.outcomes.T], "step")
     latest = _running(bare, _last_known, schedule.inits)
-    floor, origin = _running(bare, _floor, schedule.inits), xr.Variable((), series.dtype.type(0))
+    floor = _running(bare, _floor, schedule.inits)
+    origin = xr.Variable((), series.dtype.type(0))
     if change:
         at_init = _at(bare, schedule.inits)
-        origin, mean, sd = at_init.fillna(mean[:, 0]), mean[:, 1:], sd[:, 1:]
-        observed, latest = observed - at_init, latest * 0
+        origin = at_init.fillna(mean[:, 0])
+        mean, sd = mean[:, 1:], sd[:, 1:]
+        observed = observed - at_init
+        latest = latest * 0
     if callable(model):
-        mean = _run_user_model(model, series, schedule, levels)
+        mean = run_user_model(model, series, schedule, levels)
     if "quantile" in mean.dims:
         forecast = mean - origin
     else:
         inputs = map(xr.DataArray, (mean, sd, floor, origin))
-        fill, width = partial(_fill_quantiles, ndtri(levels)), {"quantile": len(levels)}
+        fill = partial(_fill_quantiles, ndtri(levels))
+        width = {"quantile": len(levels)}
         forecast = map_cases(fill, *inputs, dtype=series.dtype, out_core=width).variable
     observed = observed.transpose(*dims)
     if is_lazy(series):
@@ -131,7 +135,8 @@ def _at(series: xr.Variable, positions: Array) -> xr.Variable:
 
 def _running(series: xr.Variable, state: Callable[[Array], Array], inits: Array) -> xr.Variable:
     """What `state` makes of the samples up to each init."""
-    fill, width = partial(_fill_running, state, inits), {"init": len(inits)}
+    fill = partial(_fill_running, state, inits)
+    width = {"init": len(inits)}
     rows = map_cases(fill, xr.DataArray(series), dtype=series.dtype, core=["time"], out_core=width)
     return rows.variable.transpose("init", ...)
 
@@ -160,70 +165,11 @@ def _fill_quantiles(
     np.maximum(out, (floor - origin)[:, None], out=out)
 
 
-def _run_user_model(
-    model: UserModel, series: xr.DataArray, schedule: Schedule, levels: Array
-) -> xr.Variable:
-    """Its values along (init, step, ...). A lazy series asks it first whether it has quantiles."""
-    call = partial(_call_at_inits, model, schedule, levels)
-    if not is_lazy(series):
-        return call(series).variable
-    places = space_dims(series)
-    stand_in = series.isel(dict.fromkeys(places, slice(2)))
-    noise = np.random.default_rng(0).uniform(1, 2, stand_in.shape).astype(series.dtype)
-    last = schedule._replace(inits=schedule.inits[-1:], valid_time=schedule.valid_time[-1:])
-    trial = _call_at_inits(model, last, levels, stand_in.copy(data=noise))
-    sizes = dict(trial.sizes) | {"init": len(schedule.inits)}
-    template = series.isel(time=0, drop=True).expand_dims(
-        {dim: size for dim, size in sizes.items() if dim not in places}
-    )
-    template = template.transpose(*trial.dims).rename(None)
-    return xr.map_blocks(call, series, template=template).variable
-
-
-def _call_at_inits(
-    model: UserModel, schedule: Schedule, levels: Array, series: xr.DataArray
-) -> xr.DataArray:
-    dims = ("step", *series.dims[1:], "quantile")
-    shape, results = (schedule.step.size, *series.shape[1:], len(levels)), []
-    for init, valid in zip(schedule.inits, schedule.valid_time, strict=True):
-        times = xr.DataArray(valid, {"step": schedule.step}, name="valid_time")
-        result = model(series.isel(time=slice(init + 1)).copy(), times)
-        if isinstance(result, xr.DataArray) and set(result.dims) <= set(dims):
-            result = _in_order(result, series, dims[:-1], shape[:-1], levels)
-        if np.shape(result) not in (shape, shape[:-1]):
-            raise OptionError(
-                f"model= returned the shape {np.shape(result)}, but must return {shape[:-1]}, "
-                f"along {dims[:-1]}; or {shape}, with the quantiles last."
-            )
-        results.append(np.asarray(result, series.dtype))
-    values, coords = np.stack(results), series.isel(time=0, drop=True).coords
-    return xr.DataArray(values, coords, ("init", *dims)[: values.ndim])
-
-
-def _in_order(
-    result: xr.DataArray,
-    series: xr.DataArray,
-    dims: Sequence[Any],
-    shape: Sequence[int],
-    levels: Array,
-) -> xr.Variable:
-    """A labelled result on the series' places, and repeated along the dims that it lacks."""
-    if "quantile" in result.indexes and not np.array_equal(
-        np.round(result["quantile"].values, 6), levels.round(6)
-    ):
-        raise OptionError(
-            f"model= returned the levels {result['quantile'].values}. Pass them as levels= too."
-        )
-    moved = [d for d in dims[1:] if d in result.indexes and d in series.indexes]
-    result = result.reindex({dim: series.indexes[dim] for dim in moved})
-    sizes = dict(zip(dims, shape, strict=True)) | dict(result.sizes)
-    return result.variable.set_dims(sizes)  # type: ignore[no-any-return]
-
-
 def _with_labels(
     ds: xr.Dataset, series: xr.DataArray, schedule: Schedule, change: bool
 ) -> xr.Dataset:
-    inits, cases = series["time"].values[schedule.inits], ("init", "step")
+    inits = series["time"].values[schedule.inits]
+    cases = ("init", "step")
     tested = {"long_name": "whether the series is long enough to test this lead"}
     coords: dict[Any, Any] = {
         **series.isel(time=0, drop=True).coords.variables,

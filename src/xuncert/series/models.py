@@ -1,8 +1,9 @@
 """The built-in models: regressions on level, trend and season, with a persisting residual.
 
-A candidate is a least-squares fit to the series so far, plus a share of its latest residuals. Each
-place replays its own past to learn how well every candidate did at each lead, and weighs them by
-that. Nothing after an init, and nothing from another place, enters the init's forecast.
+A candidate is a least-squares fit to the series so far, plus a share of its latest residuals. The
+candidates are backtested on each place's own past, and weighted by their errors at each lead. A
+*trial* is one such backtest. Nothing after an init, and nothing from another place, enters the
+init's forecast.
 """
 
 import math
@@ -110,19 +111,20 @@ def mean_and_sd(
     fits = tuple(fit for fit in fits if has_season or not fit.season)
     harmonics = np.arange(_TERMS - 2) < 2 * len(schedule.periods)
     first_fit = int(model == "climatology" and has_season)
+    priors = [[_VAGUE, _VAGUE * fit.trend, *(_HARMONIC * fit.season * harmonics)] for fit in fits]
     setup = _Setup(
-        schedule.times,
-        _terms(schedule.times, schedule),
-        schedule.inits,
-        np.ascontiguousarray(targets),
-        _terms(targets, schedule),
-        np.array([[_VAGUE, _VAGUE * f.trend, *(_HARMONIC * f.season * harmonics)] for f in fits]),
-        np.array([fit.recency for fit in fits]),
-        np.array([schedule.periods[0] if fit.season else 0.0 for fit in fits]),
-        np.array([memory for memory, _ in residuals]),
-        np.array([share for _, share in residuals]),
-        np.repeat([float(fit.odds) for fit in fits[first_fit:]], len(residuals)),
-        first_fit,
+        times=schedule.times,
+        terms=_terms(schedule.times, schedule),
+        inits=schedule.inits,
+        targets=np.ascontiguousarray(targets),
+        target_terms=_terms(targets, schedule),
+        priors=np.array(priors),
+        recency=np.array([fit.recency for fit in fits]),
+        waits=np.array([schedule.periods[0] if fit.season else 0.0 for fit in fits]),
+        memories=np.array([memory for memory, _ in residuals]),
+        shares=np.array([share for _, share in residuals]),
+        odds=np.repeat([float(fit.odds) for fit in fits[first_fit:]], len(residuals)),
+        first_fit=first_fit,
     )
     rows = map_cases(
         partial(_fill, setup),

@@ -1,5 +1,6 @@
 """When a hindcast's forecasts are issued, what they are for, and which samples verify them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,8 @@ def schedule_of(
             f"{labels_text(labels)}."
         )
     step = _parse_steps(steps, unit)
-    times, is_dated = _elapsed(labels, labels), label_type(labels) == "dates"
+    times = _elapsed(labels, labels)
+    is_dated = label_type(labels) == "dates"
     if unit and not is_dated and not (unit == "years" and are_years(np.floor(labels))):
         raise OptionError(
             f"step_unit= is {unit}, but the series has numbers for its times, not dates. Leave it "
@@ -102,9 +104,10 @@ def _parse_steps(steps: Any, unit: StepUnit | None) -> xr.Variable:
     if len(np.unique(values)) < len(values):
         raise OptionError(f"A step is repeated in {values.tolist()}. Give each once.")
     if (values * MONTHS.get(unit or "months", 0) % 1).any():
+        found = f"{values.tolist()} {unit or ''}".strip()
         raise OptionError(
-            f"Steps are whole {'months' if unit else 'samples'}, but got {values.tolist()}"
-            f"{f' {unit}' if unit else ''}. For others, pass a finer step_unit=, such as days."
+            f"Steps are whole {'months' if unit else 'samples'}, but got {found}. For others, "
+            "pass a finer step_unit=, such as days."
         )
     values = np.sort(values if (values % 1).any() else values.astype(np.int64))
     attrs = {"long_name": f"{unit or 'samples'} ahead"} | ({"step_unit": unit} if unit else {})
@@ -122,7 +125,7 @@ def _inits(times: Array, every: float | None, unit: StepUnit | None, is_dated: b
     last = len(times) - 1
     first = max(len(times) // 4, LEAST_VALUES - 1)
     if every is None:
-        every, unit = max(1, -(-(last - first) // _INITS)), None
+        every, unit = max(1, math.ceil((last - first) / _INITS)), None
         months = (times[last] - times[first]) / _INITS / _NOMINAL_DAYS["months"]
         if is_dated and every > 1 and months > 0.7:  # the same seasons each year, for a climatology
             choices = np.array([1, 2, 3, 4, 6, 12 * max(1, round(months / 12))])
@@ -157,7 +160,8 @@ def _later(dates: Array, step: xr.Variable) -> Array:
 
 def _continued(labels: Array, positions: Array) -> Array:
     """The labels at `positions`. Past the end, they go on at the usual spacing."""
-    beyond, result = positions >= len(labels), labels[positions.clip(max=len(labels) - 1)]
+    beyond = positions >= len(labels)
+    result = labels[positions.clip(max=len(labels) - 1)]
     counts, which = np.unique(positions[beyond] - len(labels) + 1, return_inverse=True)
     gaps = np.diff(_elapsed(labels, labels))
     spacing = np.sort(gaps)[(len(gaps) - 1) // 2]

@@ -63,8 +63,9 @@ def fit_applicability(
         sensitivity = np.full(len(layers), (arrays.target.var() or 1.0) / len(layers))
     spreads = np.array(list(map(_mean_square_difference, layers, arrays.features.T)))
     squares = np.divide(sensitivity, spreads, out=np.zeros(len(layers)), where=spreads > 0)
+    weights = np.sqrt(squares)
     # The cap of a categorical layer is the squared distance between any two of its classes.
-    weights, caps = np.sqrt(squares), np.where([c.categorical for c in layers], squares, np.inf)
+    caps = np.where([c.categorical for c in layers], squares, np.inf)
     points = _weight_features(layers, weights, arrays.features)
     distances = np.full(len(points), np.nan)
     for split in resampling.splits():

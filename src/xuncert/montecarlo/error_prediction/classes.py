@@ -21,7 +21,7 @@ from xuncert.typing import Array
 _MAX_FITTED = 20_000
 _FLOORS = (0.002, 0.2)
 """A probability, which may be 0, gains these parts of its class's share before logs are taken."""
-_USUAL_SLOPES = (0.0, 0.35, 1.4, 1.2)
+_PRIOR_SLOPES = (0.0, 0.35, 1.4, 1.2)
 """The slopes before the samples are seen. They about reproduce a probability from 0.1 to 0.9."""
 _SLOPE_SCALES, _OFFSET_SCALE = (0.1, 0.3, 0.6, 0.6), 0.01
 """The scales of the Cauchy priors about those slopes, and about offsets of 0."""
@@ -56,8 +56,8 @@ class ClassModel:
         terms = _terms(places, self.shares)
         chances = softmax(np.log(self.shares) + terms @ self.slopes + self.offsets, axis=1)
         # Beyond the samples a classifier grows ever more sure, on no evidence.
-        doubt = places.extra_variance / (1 + places.extra_variance)
-        chances += doubt[:, None] * (self.shares - chances)
+        shrinkage = places.extra_variance / (1 + places.extra_variance)
+        chances += shrinkage[:, None] * (self.shares - chances)
         entropy = entr(chances).sum(axis=1) / np.log(len(self.codes))
         return np.column_stack([self.codes[chances.argmax(axis=1)], entropy, chances])
 
@@ -103,20 +103,22 @@ def _terms(places: Places, shares: Array) -> Array:
 
 def _fit(places: Places, events: Array, codes: Array) -> ClassModel:
     shares = (events.sum(axis=0) + 0.5) / (len(events) + 0.5 * len(codes))
-    terms, count = _terms(places, shares), len(_USUAL_SLOPES)
-    usual = np.append(_USUAL_SLOPES, np.zeros(len(codes)))
+    terms = _terms(places, shares)
+    count = len(_PRIOR_SLOPES)
+    prior_mean = np.append(_PRIOR_SLOPES, np.zeros(len(codes)))
     mismatch = np.abs(places.prediction.mean(axis=0) - shares).sum() / 2
     freedom = _OFFSET_SCALE + 5 * max(mismatch - _CHANCE_MISMATCH, 0)
     scales = np.append(_SLOPE_SCALES, np.full(len(codes), freedom))
 
     def loss(parameters: Array) -> tuple[float, Array]:
         logs = log_softmax(np.log(shares) + terms @ parameters[:count] + parameters[count:], axis=1)
-        misses, gaps = np.exp(logs) - events, parameters - usual
-        gradient = np.append(misses.ravel() @ terms.reshape(-1, count), misses.sum(axis=0))
+        errors = np.exp(logs) - events
+        gaps = parameters - prior_mean
+        gradient = np.append(errors.ravel() @ terms.reshape(-1, count), errors.sum(axis=0))
         value = np.log1p((gaps / scales) ** 2).sum() - np.sum(logs * events)
         return value, gradient + 2 * gaps / (scales**2 + gaps**2)
 
     # No slope is negative: a model with no skill seems worse than none on held-out blocks.
     limits = [(0, None)] * count + [(None, None)] * len(codes)
-    best = minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=limits).x
+    best = minimize(loss, prior_mean, jac=True, method="L-BFGS-B", bounds=limits).x
     return ClassModel(codes, shares, best[:count], best[count:])

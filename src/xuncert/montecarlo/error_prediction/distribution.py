@@ -48,7 +48,7 @@ _LOCAL_WEIGHT = 2 / 3
 _MIN_FOR_FOREST = 80
 _ERROR_LEAF, _TARGET_LEAF = 15, 5
 _TARGET_SHARE = 0.75
-"""That of the forest of the target, where there is one, in the two forests' deciles."""
+"""The weight of the forest of the target, if there is one, beside the forest of the errors."""
 
 
 class Errors(NamedTuple):
@@ -83,7 +83,7 @@ class ErrorScale(NamedTuple):
 
 
 class LocalShape(NamedTuple):
-    """The forests' view of the errors.
+    """The errors' distribution at each place, according to quantile forests.
 
     Attributes:
         of_errors: A forest of the errors, in kriging SDs.
@@ -109,14 +109,14 @@ class LocalShape(NamedTuple):
         # Outside the area of applicability, the target may leave the range of the samples.
         variance = ((deciles[-1] - deciles[0]) / (2 * ndtri(DECILES[-1]))) ** 2 + 1e-300
         share = _TARGET_SHARE * variance / (variance + places.extra_variance)
-        return np.asarray(
-            deciles + share * (self.of_target.deciles(places) - places.centre - deciles)
-        )
+        from_target = self.of_target.deciles(places) - places.centre
+        return np.asarray(deciles + share * (from_target - deciles))
 
     def predict(self, places: Places) -> tuple[Array, Array, Array, Array]:
         """The errors' mean, SD and median, and the quantiles' offsets from the median."""
         deciles = self.deciles(places)
-        median, to_mean = deciles[DECILES.index(0.5)], NODE_WEIGHTS @ self.to_nodes
+        median = deciles[DECILES.index(0.5)]
+        to_mean = NODE_WEIGHTS @ self.to_nodes
         variance = NODE_WEIGHTS @ ((self.to_nodes - to_mean) @ deciles) ** 2
         return to_mean @ deciles, np.sqrt(variance), median, self.to_levels @ deciles - median
 
@@ -142,7 +142,8 @@ class ErrorModel:
     local: LocalShape | None = None
 
     def predict(self, places: Places) -> Errors:
-        centre, scale = places.centre, _scale(self.scale_model, self.scale_weight, places)
+        centre = places.centre
+        scale = _scale(self.scale_model, self.scale_weight, places)
         shapes = self.shapes.T
         if len(self.knots) > 1:
             shapes = shapes @ _hat_basis(centre, self.knots).T
@@ -215,7 +216,9 @@ class _CrossValidator:
     def __init__(
         self, places: Places, residuals: Array, folds: Array, layers: Sequence[Covariate]
     ) -> None:
-        self.places, self.residuals, self.folds = places, residuals, folds
+        self.places = places
+        self.residuals = residuals
+        self.folds = folds
         self._scale_knots = _scale_knots(places.terms, layers)
         self._design = _scale_design(places.terms, self._scale_knots)
         self._shape_knots = _quantile_knots(places.centre, _SHAPE_KNOTS)
@@ -337,7 +340,8 @@ def _fit_scale(design: Array, knots: Sequence[Array], residuals: Array) -> Error
 def _shape_tables(errors: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
     """Compute the shape of all the errors, and one per column of the `(sample, knot)` weights."""
     order = np.argsort(errors)
-    errors, probits = errors[order], ndtri(np.append(0.5, levels))
+    errors = errors[order]
+    probits = ndtri(np.append(0.5, levels))
     pooled = _shape_row(errors, np.ones(len(errors)), len(errors), probits)
     rows = [
         _shape_row(errors[w > 0], w[w > 0], len(errors), probits) if w.sum() > 2 else pooled

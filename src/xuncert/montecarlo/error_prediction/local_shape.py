@@ -50,13 +50,15 @@ class QuantileForest(NamedTuple):
     def fit(cls, places: Places, values: Array, folds: Array, leaf: int) -> "QuantileForest":
         """Fit trees with at least `leaf` samples in each leaf."""
         origin = places.positions.mean(axis=0)
-        inputs, numbers, trees = _inputs(places, origin), np.unique(folds), list[_Tree]()
+        inputs = _inputs(places, origin)
+        numbers = np.unique(folds)
         cuts = np.quantile(values, _SLICES)
         slices = values[:, None].clip(cuts[:-1], cuts[1:])
         slices = (slices - cuts[:-1]) / np.where(np.diff(cuts) > 0, np.diff(cuts), 1)
         levels = np.linspace(0, 1, _BINS + 1)
         first, last = (rankdata(values, end)[:, None] for end in ("min", "max"))
         below = ((levels * len(values) - first + 1) / (last - first + 1)).clip(0, 1)
+        trees: list[_Tree] = []
         for turn in range(_ROUNDS):
             order = make_rng(0, "shape", turn).permutation(numbers)
             for unseen in np.array_split(order, min(_PARTS, len(numbers))):
@@ -79,8 +81,9 @@ class QuantileForest(NamedTuple):
         for tree in self.trees:
             below += tree.below.take(tree.splits.apply(inputs, check_input=False), axis=0)
         below /= len(self.trees)
-        # A hair above each level, so that rounding never decides between two bins.
-        levels, rows = np.array(DECILES)[:, None] + 1e-5, np.arange(len(below))
+        # Just above each level, so that rounding never decides between two bins.
+        levels = np.array(DECILES)[:, None] + 1e-5
+        rows = np.arange(len(below))
         bins = np.array([np.count_nonzero(below < level, axis=1) - 1 for level in levels])
         low, high = below[rows, bins], below[rows, bins + 1]
         return np.asarray(

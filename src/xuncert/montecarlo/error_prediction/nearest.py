@@ -38,7 +38,8 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def build(cls, points: Array, caps: Array | None = None) -> "Neighbours":
-        centre, unit = points.mean(axis=0), float(np.ptp(points, axis=0).max()) or 1.0
+        centre = points.mean(axis=0)
+        unit = float(np.ptp(points, axis=0).max()) or 1.0
         limits = np.full(points.shape[1], _FAR) if caps is None else (caps / unit**2).astype("f4")
         centred = ((points - centre) / unit).astype(np.float32)
         size = 32 * math.ceil(math.sqrt(len(points)) / 32)

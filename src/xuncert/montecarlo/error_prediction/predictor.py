@@ -21,8 +21,9 @@ from xuncert.montecarlo.kriging.preference import Preference, fit_preference
 from xuncert.montecarlo.kriging.residuals import Kriged, Kriging
 from xuncert.montecarlo.models import AUTO
 from xuncert.montecarlo.runs.fit import row_slices
-from xuncert.montecarlo.runs.loop import ResidualMoments, RunLoop
+from xuncert.montecarlo.runs.loop import RunLoop
 from xuncert.montecarlo.runs.maps import DomainMapper, delayed_constant
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.typing import Array
 
 KRIGED, PREFERENTIAL = "kriged residuals", "preferential sampling"
@@ -87,7 +88,8 @@ def fit_predictor(experiment: Experiment, loop: RunLoop, moments: ResidualMoment
     held = gather_held_out(moments, arrays.target)
     weights = np.mean(moments.sensitivities, axis=0)
     area, distance = fit_applicability(samples.layers, weights, arrays, experiment.validation)
-    distance, unseen = distance[held.tested], np.zeros(len(held.tested), bool)
+    distance = distance[held.tested]
+    unseen = np.zeros(len(held.tested), bool)
     covariance, kriging, kriged = _fit_kriging(experiment, loop, held)
     preference = None
     if kriging and samples.classes is None:
@@ -133,7 +135,7 @@ def _fit_preference(experiment: Experiment, kriging: Kriging, held: HeldOut) -> 
 
 
 def _unbiased(kriged: Kriged, held: HeldOut, preference: Preference | None) -> Kriged:
-    """Take the mean error off the held-out samples, lest the error model add it to the map.
+    """Take the mean error off the held-out samples, or the error model would add it to the map.
 
     Kriging has found the mean already, and with the right weights: a cluster counts for little.
     """
@@ -146,7 +148,8 @@ def _fit_model(
     experiment: Experiment, places: Places, held: HeldOut
 ) -> tuple[AmountModel | ClassModel, Array, list[str]]:
     """Fit the model, and give the samples' out-of-fold rows and the refinements that it kept."""
-    samples, transform, count = experiment.samples, experiment.transform, len(experiment.levels)
+    samples, transform = experiment.samples, experiment.transform
+    count = len(experiment.levels)
     if samples.classes is not None:
         fitted = fit_class_model(places, held.target, held.folds, samples.classes)
         return *fitted, ["calibrated probabilities"]
@@ -169,7 +172,8 @@ def _predict_errors(
 ) -> None:
     predictor, runs = shared
     *coordinates, out = arrays
-    area, (prediction, squares) = predictor.area, np.hsplit(moments, 2)
+    area = predictor.area
+    prediction, squares = np.hsplit(moments, 2)
     distance, unseen = area.distance(features), area.is_unseen(features)
     extra = extrapolation_variance(distance, area.threshold, unseen, squares[:, 0] / runs)
     if predictor.kriging is None:
@@ -179,10 +183,8 @@ def _predict_errors(
         kriged = predictor.kriging.predict(positions, prediction)
     if predictor.preference is not None:
         kriged = predictor.preference.correct(kriged, positions)
-    places, first = (
-        Places(prediction, features, distance, extra, *kriged, positions),
-        len(APPLICABILITY),
-    )
+    places = Places(prediction, features, distance, extra, *kriged, positions)
+    first = len(APPLICABILITY)
     for piece in row_slices(len(out)):
         out[piece, :first] = predictor.applicability(distance[piece], unseen[piece])
         out[piece, first:] = predictor.model.rows(places.select(piece))

@@ -20,7 +20,11 @@ from xuncert.typing import Array
 CLEAR_GAIN = 2.0
 """The gain in log likelihood from which residuals count as correlated in space."""
 _NEIGHBOURS = 16
-_MOST_SAMPLES, _MOST_IN_MEAN, _MOST_CONDITIONED = 100_000, 10_000, 1200
+_MOST_SAMPLES = 100_000
+_MOST_IN_MEAN = 10_000
+"""The most samples that enter the generalised least-squares mean."""
+_MOST_CONDITIONED = 1200
+"""The most samples that each add a term to the likelihood."""
 _FIRST = 400
 """So many of the first samples always count: they lie far apart, and show the long distances."""
 _LEAST_NUGGET = 1e-4
@@ -52,12 +56,10 @@ def fit_covariance(positions: Array, residuals: Array, drift: Array) -> Covarian
     Returns None if the residuals do not vary, or the samples lie at fewer than three positions.
     """
     if len(positions) > _MOST_SAMPLES:
-        used, weights = (
-            subsample(len(positions), _MOST_SAMPLES, 0, "covariance"),
-            0 * positions[:, 0],
-        )
+        used = subsample(len(positions), _MOST_SAMPLES, 0, "covariance")
         if (fit := fit_covariance(positions[used], residuals[used], drift[used])) is None:
             return None
+        weights = np.zeros(len(positions))
         weights[used] = fit.mean_weights
         return fit._replace(mean_weights=weights)
     distinct = np.unique(positions, axis=0)
@@ -73,8 +75,9 @@ def fit_covariance(positions: Array, residuals: Array, drift: Array) -> Covarian
         for share, length in itertools.product(_FIRST_SHARES, ranges)
     ]
     costs = [likelihood.cost(_from_parameters(each)) for each in trials]
-    best, cost, white = trials[np.argmin(costs)], min(costs), likelihood.cost(Covariance(1.0))
-    if white - cost > _WORTH_REFINING:
+    best, cost = trials[np.argmin(costs)], min(costs)
+    pure_nugget_cost = likelihood.cost(Covariance(1.0))
+    if pure_nugget_cost - cost > _WORTH_REFINING:
         lengths = np.log(spacing / 3), np.log(extent / 2)
         limits = [(-6, -logit(_LEAST_NUGGET)), (-6, 6), lengths, lengths, (0, 1)]
         found = minimize(
@@ -87,9 +90,9 @@ def fit_covariance(positions: Array, residuals: Array, drift: Array) -> Covarian
         # Rounding keeps the last digits of the residuals from steering the result.
         best = found.x.round(3)
         cost = likelihood.cost(_from_parameters(best))
+    gain = max(pure_nugget_cost - cost, 0.0)
     # A correlation that may be chance is faded out. In full, it would widen every zone's interval.
-    gain, shape = max(white - cost, 0.0), _from_parameters(best)
-    faded = shape.times(min(gain / CLEAR_GAIN, 1.0) ** 0.5)
+    faded = _from_parameters(best).times(min(gain / CLEAR_GAIN, 1.0) ** 0.5)
     return likelihood.finish(faded._replace(nugget=1 - faded.short_sill - faded.long_sill), gain)
 
 
@@ -128,7 +131,8 @@ class _Likelihood:
             self.wanted = np.arange(min(len(self.order), _MOST_IN_MEAN))
             self.neighbours = earlier_samples(self.positions, self.wanted, _NEIGHBOURS)
         weights, variance, whitened = self._whiten(shape)
-        ones, shares = whitened[:, 0], np.empty(len(self.order))
+        ones = whitened[:, 0]
+        shares = np.empty(len(self.order))
         shares[self.order] = -(weights.T @ (ones / variance**0.5))
         shares[self.order[self.wanted]] += ones / variance**0.5
         return CovarianceFit(shape.times(size), gain, shares / shares.sum(), size / (ones @ ones))

@@ -43,7 +43,8 @@ def is_worth_kriging(fit: CovarianceFit | None) -> bool:
 
 def fit_kriging(held: HeldOut, positions: Array, fit: CovarianceFit) -> tuple[Kriging, Kriged]:
     """Fit the kriging of the map, and krige each sample from those of the other folds."""
-    folds, outputs = _folds(held, positions, fit), held.target.shape[1]
+    folds = _folds(held, positions, fit)
+    outputs = held.target.shape[1]
     slope = float(_weigh([held], folds)[0]) if outputs == 1 else 1.0
     kriged = Kriged.nothing(len(positions), outputs)
     for fold in folds:
@@ -74,17 +75,17 @@ def _folds(held: HeldOut, positions: Array, fit: CovarianceFit) -> list[_Fold]:
 
 
 def _weigh(members: Sequence[HeldOut], folds: Sequence[_Fold]) -> Array:
-    """Regress what kriging misses of the target on what it misses of each prediction."""
+    """Regress the kriging errors of the target on those of each prediction."""
     target, count = members[0].target, len(members)
-    misses = np.hstack([target, *(each.prediction for each in members)])
+    errors = np.hstack([target, *(each.prediction for each in members)])
     for fold in folds:
         known = np.hstack([target, *(each.close_prediction(fold.number) for each in members)])
-        misses[fold.weights.places] -= fold.krige(known)
-        misses[fold.weights.places] /= np.sqrt(fold.weights.variance)[:, None]
+        errors[fold.weights.places] -= fold.krige(known)
+        errors[fold.weights.places] /= np.sqrt(fold.weights.variance)[:, None]
     if not folds:
-        misses -= misses.mean(axis=0)
-    noise = min(np.std(misses[:, 0] - each) for each in (0, *misses[:, 1:].T))
-    noise = max(noise, 1e-9 * np.std(misses)) or 1.0
+        errors -= errors.mean(axis=0)
+    noise = min(np.std(errors[:, 0] - each) for each in (0, *errors[:, 1:].T))
+    noise = max(noise, 1e-9 * np.std(errors)) or 1.0
     prior = np.vstack([np.full(count, 1 / _SLOPE_SD), (np.eye(count) - 1 / count) / _SHARE_SD])
-    wanted = np.concatenate([misses[:, 0] / noise, [1 / _SLOPE_SD], np.zeros(count)])
-    return np.asarray(nnls(np.vstack([misses[:, 1:] / noise, prior]), wanted)[0])
+    wanted = np.concatenate([errors[:, 0] / noise, [1 / _SLOPE_SD], np.zeros(count)])
+    return np.asarray(nnls(np.vstack([errors[:, 1:] / noise, prior]), wanted)[0])

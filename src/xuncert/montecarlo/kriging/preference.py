@@ -1,4 +1,4 @@
-"""Correct kriging for samples that favour high values, or low ones.
+"""Correct kriging for preferential sampling: samples that favour high values, or low ones.
 
 Say a place is sampled in proportion to `exp(strength * value)`. Then a gap between samples hints at
 low values. And a sample lies above its kriged value by `strength` times the kriging variance, which
@@ -22,10 +22,11 @@ from xuncert.typing import Array
 _MOST_SAMPLES, _FEWEST_CELLS = 2000, 200
 _NEAREST = 8
 _PRIORS = (0.6, 0.25, 0.15)
-"""That the choice ignored the residuals, followed the target, or followed them in its own way."""
+"""The prior chances that sampling ignored the residuals, followed the target, or followed the
+residuals in some other way."""
 _LEAST_CHANCE = 0.45
 _SLOPE_SD, _COVARIATE_SD = 3.0, 0.15
-_DOUBT = 1.5
+_SE_INFLATION = 1.5
 """The regression takes samples as independent, so its standard errors are this much too small."""
 
 
@@ -76,16 +77,18 @@ def fit_preference(
     used = distinct[subsample(len(distinct), _MOST_SAMPLES, 0, "preference")]
     own, others = (_leave_out(kriging, tree, distinct, each) for each in (positions[used], cells))
     trend = np.linalg.lstsq(design - design.mean(axis=0), target - residuals, rcond=1e-6)[0]
-    unit, both = target.std(), np.vstack([design[used], cell_design])
-    strength, doubt, chance = _posterior(*_slopes(own, others, both, trend, unit))
+    unit = target.std()
+    both = np.vstack([design[used], cell_design])
+    strength, strength_sd, chance = _posterior(*_slopes(own, others, both, trend, unit))
     if chance < _LEAST_CHANCE:
         return None
-    strength, doubt = strength / unit, doubt / unit
+    strength, strength_sd = strength / unit, strength_sd / unit
     # Whether the choice also saw the nugget cannot be known. So half counts, give or take half.
     half = kriging.layout.covariance.nugget / 2
-    sparsity, misses = _sparsity(own.distances), residuals[used] - own.kriged + strength * half
-    line = np.polyfit(sparsity, misses, 1, w=own.variance**-0.5)
-    variance = (doubt * (others.variance.mean() - half)) ** 2 + (strength * half) ** 2
+    sparsity = _sparsity(own.distances)
+    errors = residuals[used] - own.kriged + strength * half
+    line = np.polyfit(sparsity, errors, 1, w=own.variance**-0.5)
+    variance = (strength_sd * (others.variance.mean() - half)) ** 2 + (strength * half) ** 2
     return Preference(tree, strength, line, (sparsity.min(), sparsity.max()), variance)
 
 
@@ -124,7 +127,7 @@ def _slopes(
     spread = fit.predict_proba(terms).prod(axis=1)
     terms = terms - np.average(terms, axis=0, weights=spread)
     covariance = np.linalg.inv(terms.T * spread @ terms + np.eye(len(sds)))[:2, :2]
-    return _SLOPE_SD * fit.coef_[0, :2], (_SLOPE_SD * _DOUBT) ** 2 * covariance
+    return _SLOPE_SD * fit.coef_[0, :2], (_SLOPE_SD * _SE_INFLATION) ** 2 * covariance
 
 
 def _posterior(slopes: Array, covariance: Array) -> tuple[float, float, float]:

@@ -29,7 +29,7 @@ class Weights(NamedTuple):
         places: Their indices.
         of_samples: `(place, sample)`.
         of_mean: What is left of each place's weights, for the mean.
-        variance: Each place's kriging variance, with the nugget and the doubt about the mean.
+        variance: Each place's kriging variance, with the nugget and the variance of the mean.
     """
 
     places: Array

@@ -1,1 +1,1 @@
-"""The runs: one run (`fit`), the moments of their maps (`maps`), and the run loop (`loop`)."""
+"""The runs: one run (`fit`), the moments of their `maps` and `residuals`, and the `loop`."""

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import dask.config
@@ -18,16 +18,14 @@ from dask.delayed import delayed
 from joblib.externals.loky import ProcessPoolExecutor
 
 from xuncert.blocks import is_on_threads, thread_count
-from xuncert.errors import LimitError
 from xuncert.montecarlo.noise import POSITION, features_at_perturbed_positions
 from xuncert.montecarlo.runs.fit import FittedRun, RunConfig, SampleArrays, fit_run, thread_pools
 from xuncert.montecarlo.runs.maps import DomainMapper, delayed_constant
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.samples import Samples
 from xuncert.montecarlo.splits import Resampling, Split
 from xuncert.typing import Array
 
-MAX_KEPT = 250_000_000
-"""The most residuals that `keep_runs=True` may hold."""
 _MIN_WAVE = 16
 _BATCH = 50
 """Runs per task for `gam` and `linear`, whose runs take less time than scheduling a task."""
@@ -38,57 +36,6 @@ _LARGE_JOB = 50_000_000
 """The number of predicted cells from which processes repay the seconds that they take to start."""
 _CELLS_PER_SAMPLE = 50
 """Fitting one sample takes about as long as predicting this many cells."""
-
-
-@dataclass
-class ResidualMoments:
-    """Running moments of each sample's held-out residuals.
-
-    Attributes:
-        runs: The number of runs that held the sample out.
-        first_run: The first of them, or -1.
-        mean: The mean of its residuals, `(sample, output)`.
-        squares: Their centred sum of squares.
-        kept: With `keep_runs=True`, an array of all residuals per repeat.
-        sensitivities: The model's sensitivity to each covariate, from the first runs.
-        first_fits: The first runs' predictions of their own training samples.
-    """
-
-    runs: Array
-    first_run: Array
-    mean: Array
-    squares: Array
-    kept: list[Array] | None
-    sensitivities: list[Array] = field(default_factory=list)
-    first_fits: list[Array] = field(default_factory=list)
-
-    @classmethod
-    def empty(cls, shape: tuple[int, ...], keep: bool) -> "ResidualMoments":
-        kept: list[Array] | None = [] if keep else None
-        runs = np.zeros(shape[0], np.int32)
-        return cls(runs, runs - 1, np.zeros(shape), np.zeros(shape), kept)
-
-    def add(self, split: Split, residuals: Array, run: FittedRun) -> None:
-        test = split.test
-        self.first_run[test[self.runs[test] == 0]] = run.run
-        self.runs[test] += 1
-        gap = residuals - self.mean[test]
-        self.mean[test] += gap / self.runs[test, None]
-        self.squares[test] += gap * (residuals - self.mean[test])
-        if run.sensitivity is not None:
-            self.sensitivities.append(run.sensitivity)
-        if run.in_sample is not None and run.run == len(self.first_fits):
-            self.first_fits.append(run.in_sample)
-        if self.kept is None:
-            return
-        if split.repeat == len(self.kept):
-            if (len(self.kept) + 1) * self.mean.size > MAX_KEPT:
-                raise LimitError(
-                    f"keep_runs=True would hold over {MAX_KEPT:,} residuals. Leave it out, or "
-                    "pass fewer repeats=."
-                )
-            self.kept.append(np.full(self.mean.shape, np.nan))
-        self.kept[-1][test] = residuals
 
 
 @dataclass(frozen=True)
@@ -126,7 +73,8 @@ class RunLoop:
         """Yield each wave's runs twice: as delayed values, and summarised in this process."""
         is_quick = config.by_coefficients and len(self.samples) <= _MAX_BATCHED_SAMPLES
         batch = _BATCH if is_quick else 1
-        runs, size = enumerate(resampling.splits()), batch * max(_MIN_WAVE, 2 * _worker_count())
+        runs = enumerate(resampling.splits())
+        size = batch * max(_MIN_WAVE, 2 * _worker_count())
         while wave := list(itertools.islice(runs, size)):
             fitted = self._fit_wave(config, wave, batch)
             summaries = delayed(_summarise_runs)(fitted, config.by_coefficients).compute()

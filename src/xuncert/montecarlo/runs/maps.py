@@ -49,7 +49,8 @@ class DomainMapper:
         """
         layout = pieces.CaseLayout.of([*self._layers, *more], core=["moment"])
         block = partial(_map_block, fill, len(self._layers), len(layout.dims), width)
-        dims, name = (*layout.dims, "column"), fill.__name__.strip("_")
+        dims = (*layout.dims, "column")
+        name = fill.__name__.strip("_")
         options = {"new_axes": {"column": width}, "token": name, "shared": shared}
         return xr.DataArray(layout.blockwise(block, dims, np.float64, **options), dims=dims)
 
@@ -97,14 +98,16 @@ def _map_block(
     for piece in pieces.cut(shape, pieces.PIECE_VALUES // _CHUNK_CELLS):
         count = math.prod(pieces.extents(piece))
         rows = [pieces.rows(array, piece, (count,)) for array in arrays]
-        columns, out = np.array(rows[:layers], np.float64), result[piece].reshape(count, width)
+        columns = np.array(rows[:layers], np.float64)
+        out = result[piece].reshape(count, width)
         complete = np.isfinite(columns).all(axis=0)
         if count and complete.all():
             fill(shared, columns.T, *rows[layers:], out)
             continue
         out[:] = np.nan
         if complete.any():
-            part, more = out[complete], (array[complete] for array in rows[layers:])
+            part = out[complete]
+            more = (array[complete] for array in rows[layers:])
             fill(shared, np.compress(complete, columns, axis=1).T, *more, part)
             out[complete] = part
     return result

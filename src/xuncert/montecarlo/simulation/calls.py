@@ -83,10 +83,8 @@ def _check(result: xr.Dataset, seed: object, unused: Options) -> None:
         )
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise OptionError(f"seed= is a whole number, 0 or more, but got {seed!r}.")
-    is_per_point = (
-        "site_runs" in result
-        and result["site_runs"].dims[0] in result.get("estimate", xr.DataArray()).dims
-    )
+    map_dims = result["estimate"].dims if "estimate" in result else ()
+    is_per_point = "site_runs" in result and result["site_runs"].dims[0] in map_dims
     check_simulable("probability" in result, is_per_point)
     if not {"forecast", "estimate"} <= result.keys() or "importance" not in result.attrs:
         raise InputError(
@@ -113,7 +111,8 @@ def _make(
     scores: ErrorScores, distributions: Distributions, block: Block, quantiles: Array,
     estimate: Array,
 ) -> Array:  # fmt: skip
-    quantiles, estimate = quantiles.reshape(len(quantiles), -1).astype(float), estimate.ravel()
+    quantiles = quantiles.reshape(len(quantiles), -1).astype(float)
+    estimate = estimate.ravel()
     known = np.isfinite(estimate) & np.isfinite(quantiles).all(axis=1)
     values = np.full((len(known), 1, block.members.stop - block.members.start), np.nan)
     if known.any():

@@ -50,7 +50,8 @@ class ErrorScores:
 
     @classmethod
     def of(cls, result: xr.Dataset, seed: int) -> Self:
-        found, positions = Findings.from_attrs(result.attrs), positions_of(result["forecast"])
+        found = Findings.from_attrs(result.attrs)
+        positions = positions_of(result["forecast"])
         covariance, mean_variance, of_fit = found.covariance, found.mean_variance, found.fit_error
         if covariance is None or mean_variance is None or of_fit is None:
             covariance, of_fit = Covariance(1.0), Covariance(0.0)
@@ -77,7 +78,8 @@ class ErrorScores:
             used = np.unique(weights.of_samples.indices)
             at_samples = size * self._at_samples(used, block)
             errors[weights.places] -= weights.of_samples[:, used].astype(np.float32) @ at_samples
-            rest[weights.places], variance[weights.places] = weights.of_mean, weights.variance
+            rest[weights.places] = weights.of_mean
+            variance[weights.places] = weights.variance
         rng = make_rng(self.fields.seed, "mean", block.members.start)
         of_mean, of_bias = rng.standard_normal((errors.shape[1], 2)).T
         errors += (
@@ -97,7 +99,8 @@ class ErrorScores:
         # so each is moved by its own tiny amount.
         y, x = self.samples["y"].values[used], self.samples["x"].values[used]
         y = y + (used + 1) * np.spacing(np.abs(y) + self.fields.correlation.lengths.min())
-        count, stream = block.members.stop - block.members.start, block.members.start
+        stream = block.members.start
+        count = block.members.stop - block.members.start
         return field_at_points(self.fields.correlation, y, x, count, self.fields.seed, stream)
 
 

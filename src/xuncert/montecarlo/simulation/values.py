@@ -30,9 +30,9 @@ class Distributions(NamedTuple):
 
     def _at(self, scores: Array, quantiles: Array, skew: Array) -> Array:
         """A `skew` above 0 stretches the upper tail and shrinks the lower; below 0, the reverse."""
-        inner, skew = scores.clip(*self.shape.z[[0, -1]]), skew[:, None]
+        inner = scores.clip(*self.shape.z[[0, -1]])
         beyond = scores - inner
-        scores = inner + beyond * np.maximum(1 + np.sign(beyond) * skew, _SHORTEST_TAIL)
+        scores = inner + beyond * np.maximum(1 + np.sign(beyond) * skew[:, None], _SHORTEST_TAIL)
         tails = np.zeros((len(scores), 1, 2))
         values = values_of(scores[:, None], quantiles[:, None], self.shape, tails)
         return self.transform.inverse(values[:, 0])
