@@ -149,3 +149,13 @@ def test_rain_is_never_forecast_below_zero():
 def test_bad_input_is_refused(series, options, error, words):
     with pytest.raises(error, match=words):
         xuncert.hindcast(series, **{"steps": [1]} | options)
+
+
+@pytest.mark.parametrize("change", [False, True])
+def test_a_lead_too_long_to_test_is_no_narrower_than_a_shorter_one(change):
+    walks = np.random.default_rng(0).normal(size=(100, 200)).cumsum(axis=0)
+    series = xr.DataArray(walks, {"time": np.arange(100), "site": np.arange(200)})
+    latest = xuncert.hindcast(series, [20, 40], change=change).isel(init=-1)
+    width = latest.forecast.sel(quantile=0.9) - latest.forecast.sel(quantile=0.1)
+    assert latest.tested.values.tolist() == [True, False]
+    assert (width.sel(step=40) >= width.sel(step=20) - 1e-9).all()

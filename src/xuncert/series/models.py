@@ -79,7 +79,7 @@ class _Setup(NamedTuple):
     Attributes:
         times, terms: Of each sample: its time, and the regression's terms.
         inits: The positions of the inits among the samples, ascending.
-        targets, target_terms: The same as `times` and `terms`, along (init, step).
+        targets, target_terms: The same as `times` and `terms`, along (init, step). Steps ascend.
         priors: The prior variance of each fit's terms. 0 leaves a term out.
         recency: Of each fit.
         waits: The span of time that each fit needs before it is used.
@@ -248,6 +248,7 @@ def _forecast(
         if now < LEAST_VALUES - 1:
             continue
         longest = np.searchsorted(leads, now / 3, "right") - 1
+        widest = 0.0
         for step in range(setup.targets.shape[1]):
             lead = (setup.targets[i, step] - times[now]) * now / (times[now] - times[0])
             k = min(np.searchsorted(leads, lead / 1.2), longest)
@@ -271,7 +272,11 @@ def _forecast(
             _predict(coefficients[now], residuals[now], target, setup, candidates)
             out[0, i, step] = np.sum(weights * candidates)
             # Few trials leave the variance itself in doubt, as in Student's t.
-            out[1, i, step] = math.sqrt(variance * (1 + 1.5 / trials))
+            sd = math.sqrt(variance * (1 + 1.5 / trials))
+            if setup.targets[i, step] > setup.times[init]:  # it is a step, not a change's origin
+                widest = max(widest, sd)
+            # A lead this long has about one trial, which may have been lucky.
+            out[1, i, step] = widest if lead > now / 3 else sd
 
 
 @inline
