@@ -165,3 +165,21 @@ def test_ebergotzen_points_off_the_rasters_are_counted():
     )
     assert result.attrs["n_points"] == 2776
     assert result.attrs["left_out"] == "892 off the rasters, 2 without a target value"
+
+
+@pytest.mark.parametrize(
+    ("count", "shift", "options", "is_bounded"),
+    [
+        (60, 0, {"units": "mg/kg"}, True),
+        (200, 0, {}, True),
+        (60, 0, {}, False),
+        (200, -0.5, {"units": "mg/kg"}, False),
+        (200, 0, {"units": "mg/kg", "bounds": (None, None)}, False),
+    ],
+)
+def test_a_target_that_cannot_be_negative_is_bounded_at_zero(count, shift, options, is_bounded):
+    trend = truth(LAYERS)
+    skewed = np.exp((trend - trend.mean()) / trend.std() + 0.3 * NOISE) + shift
+    result = mapped(skewed, count, repeats=1, **options)
+    assert (result["forecast"].min() >= 0) == is_bounded
+    assert (result["estimate"].min() >= 0) == is_bounded

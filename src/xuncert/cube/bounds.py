@@ -34,6 +34,8 @@ _SIGNED = re.compile(
 )
 """These words in a CF standard name give a quantity a sign, whatever else the name holds."""
 _WHOLE = {"1": 1.0, "m3 m-3": 1.0, "m3/m3": 1.0, "(0 - 1)": 1.0, "%": 100.0, "percent": 100.0}
+_CONCENTRATION = re.compile(r"[mµμun]?g ?(/ ?(k?g|m?l|m3)|[ .](k?g|m?l)-1|[ .]m-3)|pp[mb]v?", re.I)
+_SAMPLES_TO_JUDGE = 100
 _PACKING_ERROR = 1e-4
 
 
@@ -116,6 +118,17 @@ def plain_bounds(outcomes: Array, inits: int) -> Bounds:
     if is_piled_on(greatest, outcomes[outcomes < greatest].max(), greatest in (0, 1, 100)):
         upper = float(greatest)
     return Bounds(lower, upper)
+
+
+def bounds_of_samples(samples: xr.DataArray) -> Bounds:
+    """A lower bound of 0 for field samples, if their units, their name or their values show it."""
+    values = samples.values
+    if values.min() < 0 or not np.ptp(values):
+        return Bounds()
+    is_concentration = _CONCENTRATION.fullmatch(str(samples.attrs.get("units")).strip())
+    is_named = usual_bounds(samples).lower == 0
+    is_crowded = values.size >= _SAMPLES_TO_JUDGE and _crowds_zero(values)
+    return Bounds(0.0) if is_concentration or is_named or is_crowded else Bounds()
 
 
 def _crowds_zero(outcomes: Array) -> bool:

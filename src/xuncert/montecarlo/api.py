@@ -101,7 +101,8 @@ def monte_carlo(
         components: Whether to add `component_sd`, the SD with each random component alone.
         transform: `"log"` or `"logit"`, to fit the model on that scale. Residuals, `error_sd`
             and the runs' mean and SD are then on that scale. All else is in the target's units.
-        bounds: The `(lower, upper)` limits of the target; either may be None.
+        bounds: The `(lower, upper)` limits of the target; either may be None. By default, a target
+            that plainly cannot be negative is bounded at 0. `(None, None)` sets no bounds.
         units: The target's units. If its column or raster states others, it is converted.
         categorical: The covariates, and the target, that are classes. Text and pandas categories
             always are.

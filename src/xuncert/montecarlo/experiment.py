@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.bounds import bounds_of_samples
 from xuncert.cube.crs import crs_of, with_crs
 from xuncert.cube.levels import DECILES, parse_levels
 from xuncert.cube.units import convert_units
@@ -115,6 +116,9 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     samples = _checked_target(samples, args, levels)
     is_per_point = "site" in domain.dims and args.scenario is None
     transform = parse_transform(args.transform, args.bounds, samples.target, samples.observed)
+    if args.bounds is None and args.transform is None and samples.classes is None:
+        target = xr.DataArray(samples.observed, attrs=samples.attrs)
+        transform = transform._replace(bounds=bounds_of_samples(target))
     model = model_for(args.estimator, samples)
     seed = int(args.seed)
     noises = parse_noise(args.noise, samples, transform)
