@@ -29,6 +29,7 @@ nav:
       - Tables: tables.md
       - Observations: observations.md
       - Missing values, units and events: values.md
+      - Cloud storage and URLs: cloud.md
   - Calibrate:
       - Calibrating: calibrating.md
       - Choosing a method: methods.md
