@@ -1,8 +1,9 @@
 """The built-in models: regressions on level, trend and season, with a persisting residual.
 
-A candidate is a least-squares fit to the series so far, plus a share of its latest residuals. Each
-place replays its own past to learn how well every candidate did at each lead, and weighs them by
-that. Nothing after an init, and nothing from another place, enters the init's forecast.
+A candidate is a least-squares fit to the series so far, plus a share of its latest residuals. The
+candidates are backtested on each place's own past, and weighted by their errors at each lead. A
+*trial* is one such backtest. Nothing after an init, and nothing from another place, enters the
+init's forecast.
 """
 
 import math
@@ -78,7 +79,7 @@ class _Setup(NamedTuple):
     Attributes:
         times, terms: Of each sample: its time, and the regression's terms.
         inits: The positions of the inits among the samples, ascending.
-        targets, target_terms: The same as `times` and `terms`, along (init, step).
+        targets, target_terms: The same as `times` and `terms`, along (init, step). Steps ascend.
         priors: The prior variance of each fit's terms. 0 leaves a term out.
         recency: Of each fit.
         waits: The span of time that each fit needs before it is used.
@@ -110,19 +111,20 @@ def mean_and_sd(
     fits = tuple(fit for fit in fits if has_season or not fit.season)
     harmonics = np.arange(_TERMS - 2) < 2 * len(schedule.periods)
     first_fit = int(model == "climatology" and has_season)
+    priors = [[_VAGUE, _VAGUE * fit.trend, *(_HARMONIC * fit.season * harmonics)] for fit in fits]
     setup = _Setup(
-        schedule.times,
-        _terms(schedule.times, schedule),
-        schedule.inits,
-        np.ascontiguousarray(targets),
-        _terms(targets, schedule),
-        np.array([[_VAGUE, _VAGUE * f.trend, *(_HARMONIC * f.season * harmonics)] for f in fits]),
-        np.array([fit.recency for fit in fits]),
-        np.array([schedule.periods[0] if fit.season else 0.0 for fit in fits]),
-        np.array([memory for memory, _ in residuals]),
-        np.array([share for _, share in residuals]),
-        np.repeat([float(fit.odds) for fit in fits[first_fit:]], len(residuals)),
-        first_fit,
+        times=schedule.times,
+        terms=_terms(schedule.times, schedule),
+        inits=schedule.inits,
+        targets=np.ascontiguousarray(targets),
+        target_terms=_terms(targets, schedule),
+        priors=np.array(priors),
+        recency=np.array([fit.recency for fit in fits]),
+        waits=np.array([schedule.periods[0] if fit.season else 0.0 for fit in fits]),
+        memories=np.array([memory for memory, _ in residuals]),
+        shares=np.array([share for _, share in residuals]),
+        odds=np.repeat([float(fit.odds) for fit in fits[first_fit:]], len(residuals)),
+        first_fit=first_fit,
     )
     rows = map_cases(
         partial(_fill, setup),
@@ -246,6 +248,7 @@ def _forecast(
         if now < LEAST_VALUES - 1:
             continue
         longest = np.searchsorted(leads, now / 3, "right") - 1
+        widest = 0.0
         for step in range(setup.targets.shape[1]):
             lead = (setup.targets[i, step] - times[now]) * now / (times[now] - times[0])
             k = min(np.searchsorted(leads, lead / 1.2), longest)
@@ -269,7 +272,11 @@ def _forecast(
             _predict(coefficients[now], residuals[now], target, setup, candidates)
             out[0, i, step] = np.sum(weights * candidates)
             # Few trials leave the variance itself in doubt, as in Student's t.
-            out[1, i, step] = math.sqrt(variance * (1 + 1.5 / trials))
+            sd = math.sqrt(variance * (1 + 1.5 / trials))
+            if setup.targets[i, step] > setup.times[init]:  # it is a step, not a change's origin
+                widest = max(widest, sd)
+            # A lead this long has about one trial, which may have been lucky.
+            out[1, i, step] = widest if lead > now / 3 else sd
 
 
 @inline
