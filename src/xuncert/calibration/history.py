@@ -8,6 +8,7 @@ import xarray as xr
 
 from xuncert.blocks import Plan, Reduction, compute, reduce_cases, together
 from xuncert.cube.dims import space_dims
+from xuncert.cube.folds import time_order
 from xuncert.cube.kinds import outcomes_of
 from xuncert.errors import TooFewCasesError
 from xuncert.typing import Array
@@ -50,6 +51,12 @@ class History:
     @cached_property
     def observed_inits(self) -> int:
         return int(self._known_by_step.any(axis=0).sum())
+
+    @property
+    def init_ranks(self) -> Array:
+        """Each init's place in time order."""
+        several = self.known.sizes.get("init", 1) > 1
+        return np.argsort(time_order(self.known)) if several else np.zeros(1, int)
 
     @property
     def observed_steps(self) -> Array:

@@ -213,6 +213,9 @@ def _blend(lattice: Lattice, correlation: Correlation, inits: int) -> float:
         return 0.0
     from scipy.spatial import KDTree
 
+    by_init = values.reshape(inits, -1, *values.shape[1:])
+    by_init = by_init[evenly(inits, max(_PATTERNS[1], _PAIRS // 4 // by_init.shape[1]))]
+    inits, values = len(by_init), np.concatenate(by_init)
     first = places[rng.integers(len(places), size=_PAIRS)]
     reach = max(values.shape[1:]) ** rng.random((_PAIRS, 1))
     second = places[KDTree(places).query(first + reach * rng.normal(size=first.shape))[1]]

@@ -47,6 +47,8 @@ _DEFAULTS = FitOptions()
 ENOUGH_EVENTS = 50
 """Cases of the rarer outcome that a step needs to be fitted apart, or to try isotonic."""
 _ENOUGH_FOR_ISOTONIC = 1000
+_MOST_STEPS_TRIED = 24
+"""Of more steps, an even sample decides whether to fit them apart, and by which method."""
 _SURE = 0.95
 """A gain is clear if it is this sure to be above 0, by Student's t over the folds."""
 _PER_OCTAVE_BITS, _OCTAVES = 3, 20
@@ -193,11 +195,14 @@ def _select_method_and_pooling(
 ) -> tuple[Selection, list[bool]]:
     """Unless `per` says otherwise, steps are fitted apart only if that is clearly better too."""
     own = [tally for tally, shares in zip(tallies, pooled, strict=True) if not shares]
+    own = own[:: 1 + len(own) // _MOST_STEPS_TRIED]
     if own and per == "step":
         return select_method(own, candidates), pooled
     together = select_method([np.sum(tallies, axis=0)], candidates)
-    if own and (apart := select_method(own, candidates)).method != RAW and apart.beats(together):
-        return apart, pooled
+    if own and (apart := select_method(own, candidates)).method != RAW:
+        is_all = len(own) == len(tallies)
+        if apart.beats(together if is_all else select_method([np.sum(own, axis=0)], candidates)):
+            return apart, pooled
     return together, [True] * len(pooled)
 
 

@@ -37,14 +37,18 @@ from xuncert.calibration.quantile.regression.terms import (
     list_forecast_terms,
 )
 from xuncert.calibration.quantile.regression.time_features import TimeFeatures, choose_time_features
-from xuncert.cube.folds import contiguous_folds, count_repeats, time_order
+from xuncert.cube.folds import contiguous_folds, count_repeats
 from xuncert.typing import Array
 
 LONG_HISTORY = 30
 """In independent inits."""
 _MOST_FOLDS, _MOST_RUNS = 8, 16
-CASES_FOR_ONE_STEP = 24_000
-"""How many cases are drawn. The total grows with the square root of the number of steps."""
+_CASES_FOR_ONE_STEP = 24_000
+
+
+def count_cases(steps: int) -> float:
+    """How many cases to draw. It grows with the square root of the steps, up to threefold."""
+    return float(_CASES_FOR_ONE_STEP * min(np.sqrt(steps), 3))
 
 
 class TrainingCases(NamedTuple):
@@ -83,7 +87,8 @@ class Design(NamedTuple):
     Attributes:
         map_means: Each local statistic's mean over the subsample, per step.
         ranges: The least, the mean and the greatest value of each forecast term.
-        runs: For each step, its run. The steps of a run share all coefficients but the constants.
+        runs: For each step, its run. The steps of a run share their coefficients.
+        run_edges: The first case of each run, and then the number of cases.
         folds: How many there are.
         repeats: How many inits tell as much as one, because their spans overlap.
         inits, places: How many of each the subsample has observations for.
@@ -96,6 +101,7 @@ class Design(NamedTuple):
     map_means: dict[str, Array]
     ranges: dict[Term, Array]
     runs: Array
+    run_edges: Array
     folds: int
     repeats: float
     inits: int
@@ -110,10 +116,10 @@ class Design(NamedTuple):
         """The number of independent inits, as a multiple of that of a `LONG_HISTORY`."""
         return self.inits / (LONG_HISTORY * self.repeats)
 
-    def mean_by_step(self, values: Array) -> Array:
-        """Average one value per case over the cases of each step."""
-        step, steps = self.cases.step, len(self.runs)
-        return np.bincount(step, values, steps) / np.maximum(np.bincount(step, minlength=steps), 1)
+    def mean_by_run(self, values: Array) -> Array:
+        """For each step, the mean over its run's cases of one value per case."""
+        parts = np.split(values, self.run_edges[1:-1])
+        return np.array([part.sum(dtype=float) / max(len(part), 1) for part in parts])[self.runs]
 
     def drop_terms(self) -> "Design":
         """Drop the design matrices, which take most of the memory, once the models are fitted."""
@@ -134,26 +140,35 @@ def build_design(
     history: History,
     subsample: Subsample,
     summary: Summary,
-    cases_for_one_step: int,
+    wanted: float,
     series: Series | None = None,
 ) -> Design:
-    """Draw cases at random, and every case of the `series`."""
+    """Draw about `wanted` cases at random, as many of each step, and every case of the `series`."""
     known = history.known.values.reshape(len(subsample.observed), -1)
     repeats, steps = count_repeats(history.known), known.shape[1]
-    builder = _CaseBuilder(history, subsample.rescale(summary.scale), summary, known, repeats)
-    folds = list(_split_into_folds(history, subsample, known))
-    wanted = cases_for_one_step / np.sqrt(steps)
-    share = wanted / np.maximum(np.isfinite(subsample.observed).sum((0, 2)), 1)
-    parts = [builder.draw_cases(number, fold, share, series) for number, fold in enumerate(folds)]
     runs = np.arange(steps) * min(steps, _MOST_RUNS) // steps
+    builder = _CaseBuilder(history, subsample.rescale(summary.scale), summary, known, repeats, runs)
+    folds = list(_split_into_folds(history, subsample, known))
+    share = wanted / steps / np.maximum(np.isfinite(subsample.observed).sum((0, 2)), 1)
+    parts = [builder.draw_cases(number, fold, share, series) for number, fold in enumerate(folds)]
     order = np.argsort(runs[np.concatenate([part.step for part in parts])], kind="stable")
     cases = TrainingCases(*(_concatenate(each, order) for each in zip(*parts, strict=True)))
     cases = cases._replace(importance=_weigh_cases(cases, summary.scale))
     ranges = {term: _level_off(values, cases.fold) for term, values in cases.forecast_terms.items()}
     return Design(
-        cases, summary, builder.scaling, builder.time, builder.map_means, ranges, runs, len(folds),
-        float(repeats.mean()), history.observed_inits, len(subsample.places.flat),
-    )  # fmt: skip
+        cases=cases,
+        summary=summary,
+        scaling=builder.scaling,
+        time_features=builder.time,
+        map_means=builder.map_means,
+        ranges=ranges,
+        runs=runs,
+        run_edges=np.searchsorted(runs[cases.step], np.arange(runs[-1] + 2)),
+        folds=len(folds),
+        repeats=float(repeats.mean()),
+        inits=history.observed_inits,
+        places=len(subsample.places.flat),
+    )
 
 
 def _concatenate(parts: Any, order: Array) -> Any:
@@ -206,20 +221,25 @@ class _CaseBuilder:
     """Draws the training cases of one fold after another, and computes their terms."""
 
     def __init__(
-        self, history: History, subsample: Subsample, summary: Summary, known: Array, repeats: Array
+        self,
+        history: History,
+        subsample: Subsample,
+        summary: Summary,
+        known: Array,
+        repeats: Array,
+        runs: Array,
     ) -> None:
         self.places, self.forecast, self.observed, predictors, error_limit = subsample
-        self.summary = summary
+        self.summary, self.runs = summary, runs
         rows = self.forecast.reshape(-1, self.forecast.shape[-1])
         centre, self.spread = summary.measure(rows).reshape(2, *self.observed.shape)
         predictors = {name: values.astype(centre.dtype) for name, values in predictors.items()}
         for name in filter(is_model, predictors):
             predictors[name] = summary.scale.forward(predictors[name]) - centre
         self.covariates = {CENTRE: centre, **predictors}
-        self.rank = np.argsort(time_order(history.known)) if len(known) > 1 else np.zeros(1, int)
-        in_order = np.argsort(self.rank)
+        self.rank = history.init_ranks
         self.scaling = fit_scaling(
-            self.observed, self.spread, self.covariates, error_limit, in_order
+            self.observed, self.spread, self.covariates, error_limit, np.argsort(self.rank)
         )
         self.time = choose_time_features(history.source, known)
         self.time_values = self.time.compute(history.source)
@@ -228,7 +248,7 @@ class _CaseBuilder:
         whole = self.summarise(known)[0]
         self.levels = np.where(whole.count > 0, whole.covariate_means, 0)
         doubt = {"doubt": whole.estimate_doubt(self.places.neighbours, repeats)}
-        self.map_means = whole.average() | doubt
+        self.map_means = whole.average(runs) | doubt
 
     def summarise(
         self, usable: Array, places: Array | None = None
@@ -248,9 +268,8 @@ class _CaseBuilder:
         known = np.isfinite(self.observed[fold.inits])
         drawn = self.rng.random(known.shape, np.float32) < share[:, None]
         if series is not None:
-            drawn[
-                np.ix_(np.isin(fold.inits, series.inits), np.arange(drawn.shape[1]), series.places)
-            ] = True
+            in_series = np.isin(fold.inits, series.inits)
+            drawn[np.ix_(in_series, np.arange(drawn.shape[1]), series.places)] = True
         in_fold = init, step, place = np.nonzero(known & drawn & fold.places)
         at = fold.inits[init], step, place
         local, time_means = self.summarise(fold.usable, fold.usable_places)
@@ -284,7 +303,7 @@ class _CaseBuilder:
         time_anomalies = self.time_values - time_means
         shift: dict[Term, Array] = {}
         size: dict[Term, Array] = {}
-        map_means = self.map_means | local.average()
+        map_means = self.map_means | local.average(self.runs)
         for field, term, values in local.compute_terms(self.places.neighbours, map_means):
             if term == CONSTANT:
                 continue
@@ -308,15 +327,13 @@ class _CaseBuilder:
         means = np.where(local.count > 0, local.covariate_means, np.nan)
         spread = (self.spread[inits] - mean_spread) / scale[0]
         fields = np.stack([np.where(known, values[0] - means[0], np.nan), spread])
+        init, step, place = inits[in_fold[0]], *in_fold[1:]
+        neighbour_terms = compute_neighbour_terms(fields, self.places.neighbours)
         return ForecastInputs(
             {name: values[c][in_fold] for c, name in enumerate(self.covariates)},
-            {name: means[c][in_fold[1:]] for c, name in enumerate(self.covariates)},
+            {name: means[c][step, place] for c, name in enumerate(self.covariates)},
             spread[in_fold],
-            self.summary.share_on_bound(self.forecast[inits[in_fold[0]], *in_fold[1:]]),
-            np.array([t[in_fold] for t in compute_neighbour_terms(fields, self.places.neighbours)]),
-            dict(
-                zip(
-                    self.time.names, self.time_values[:, inits[in_fold[0]], in_fold[1]], strict=True
-                )
-            ),
+            self.summary.share_on_bound(self.forecast[init, step, place]),
+            np.array([term[in_fold] for term in neighbour_terms]),
+            dict(zip(self.time.names, self.time_values[:, init, step], strict=True)),
         )

@@ -18,10 +18,10 @@ from xuncert.calibration.online.memory import Errors
 from xuncert.calibration.online.saved import fitted_part
 from xuncert.calibration.predictors import predictors_of
 from xuncert.calibration.quantile.regression.design_matrix import (
-    CASES_FOR_ONE_STEP,
     LONG_HISTORY,
     Design,
     build_design,
+    count_cases,
 )
 from xuncert.calibration.quantile.regression.local_fields import (
     compute_local_fields,
@@ -47,7 +47,6 @@ from xuncert.calibration.quantile.regression.summary import Summary, decile_weig
 from xuncert.calibration.quantile.regression.terms import GAUGED, SIZE, UNGAUGED
 from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
-from xuncert.cube.folds import time_order
 from xuncert.cube.levels import DECILES, interval_of, levels_of
 from xuncert.cube.matching import positions_of
 from xuncert.errors import TooFewCasesError
@@ -58,7 +57,7 @@ MOST_IN_MEMORY = 250_000
 """Local fields of more cell-steps than this stay lazy, if the history is lazy."""
 
 _CLEARLY_WORSE = 1.15
-_TRIAL_PLACES, _TRIAL_CASES = 200, 5_000
+_TRIAL_PLACES, _TRIAL_CASES = 200, 10_000
 """The fitting scale is chosen on this small part of the subsample."""
 
 _Trained = tuple[Design, list[RegressionModel], Array, xr.Dataset]
@@ -75,16 +74,19 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
     fields = compute_local_fields(history, design, models, raster, error_limit)
     parameters = to_dataset(ds, design, models, fields, raster)
     parameters = parameters.assign(recent.data_vars).assign_attrs(recent.attrs)
-    observed = design.summary.scale.inverse(design.cases.observed)
-    columns = models[0].held_out, observed, design.cases.fold
-    held_out = [
-        HeldOutSample(*(column[design.cases.step == step] for column in columns))
-        for step in range(ds.sizes["step"])
-    ]
-    del places, design, models, columns  # free their memory before the pass over the history
+    held_out = _held_out_by_step(design, models[0])
+    del places, design, models  # free their memory before the pass over the history
     if fields[SIZE].size <= MOST_IN_MEMORY:
         parameters = yield from compute(parameters)
     return Fitted(parameters, held_out)
+
+
+def _held_out_by_step(design: Design, model: RegressionModel) -> list[HeldOutSample]:
+    cases = design.cases
+    order = np.argsort(cases.step, kind="stable")
+    edges = np.searchsorted(cases.step[order], np.arange(1, len(design.runs)))
+    columns = model.held_out, design.summary.scale.inverse(cases.observed), cases.fold
+    return list(map(HeldOutSample, *(np.split(column[order], edges) for column in columns)))
 
 
 def _read_and_train(
@@ -128,10 +130,10 @@ def _train(
         levels = levels_of(history.source)
         scale = _choose_scale(history, subsample, bounds, kinds[0])
         summary = Summary(scale, decile_weights(levels))
-        series, cases = None, CASES_FOR_ONE_STEP * np.sqrt(history.source.sizes["step"])
+        series, cases = None, count_cases(history.source.sizes["step"])
         if history.observed_inits >= LONG_HISTORY and not history.is_fold:
             series = choose_series(history, places, cases)
-        design = build_design(history, subsample, summary, CASES_FOR_ONE_STEP, series)
+        design = build_design(history, subsample, summary, cases, series)
         models = [fit_model(design, kind, levels) for kind in kinds]
     except TooFewCasesError as error:
         return error
@@ -152,7 +154,7 @@ def _learn_recent(
     if history.observed_inits > 1 and (times := times_of(ds, spacing)) is not None:
         closed = np.where(history.known.values, times.issued[:, None], -np.inf).max(0)
         if series is not None:
-            rank = np.argsort(time_order(history.known))[series.inits]
+            rank = history.init_ranks[series.inits]
             rows, columns = positions_of(cases.init, rank), positions_of(cases.place, series.places)
             kept = (rows >= 0) & (columns >= 0)
             errors = np.full((3, len(rank), steps, len(series.places)), np.nan, np.float32)
@@ -166,8 +168,8 @@ def _learn_recent(
     usual = learning.summarise(model.errors.standardised(), cases.init, cases.step, steps)
     low, high, _ = interval_of(levels := levels_of(ds))
     observed, held_out = design.summary.scale.inverse(cases.observed), model.held_out
-    bias = design.mean_by_step(held_out @ weights_at((0.5,), levels)[0] - observed)
-    coverage = design.mean_by_step((held_out[:, low] <= observed) & (observed <= held_out[:, high]))
+    bias = design.mean_by_run(held_out @ weights_at((0.5,), levels)[0] - observed)
+    coverage = design.mean_by_run((held_out[:, low] <= observed) & (observed <= held_out[:, high]))
     return fitted_part(lessons, usual, closed, spacing, delay, bias, coverage)
 
 

@@ -36,6 +36,10 @@ LARGEST_ERROR = 100.0
 _COUNT, _ERROR, _SQUARES, _COVARIATES = range(4)
 """The rows of the sums. From `_COVARIATES` on there is one row per covariate. Then each time
 feature has three: the sums of its slope weights, weighted errors and weighted centres."""
+_STEP_TERMS = {
+    OFFSET: Term("bias of the step", "bias by lead time", positive=True),
+    SIZE: Term("size of the step", "error size by lead time", positive=True),
+}
 _MOST_POOLED_STEPS = 16
 _HARMONIC_PENALTY = 0.05
 _PLACES_AT_ONCE = 1000
@@ -230,13 +234,24 @@ class LocalStatistics:
             of_centre = self._slope(feature, 2, self.covariate_means[0])
             self._maps[f"{feature} of centre"] = _WeightedMap(of_centre, self.count)
 
-    def average(self) -> dict[str, Array]:
-        """Compute each statistic's mean over the map, per step."""
+    def average(self, runs: Array) -> dict[str, Array]:
+        """Compute each statistic's mean over the map, per step.
+
+        Where `runs` puts several steps together, also compute how each step's bias and error size
+        depart from its run's, as those of hourly steps do with the time of day.
+        """
         pairs = zip(self._covariates, self.covariate_means, strict=True)
         maps = self._maps | {f"mean {name}": _WeightedMap(mean, self.count) for name, mean in pairs}
         for name, counted in (("count", "bias"), ("pooled count", "pooled bias")):
             maps[name] = maps[counted]._replace(values=maps[counted].weights)
-        return {name: statistic.average() for name, statistic in maps.items()}
+        means = {name: statistic.average() for name, statistic in maps.items()}
+        if runs[-1] + 1 < len(runs):
+            seen = self.count.any(1)
+            size = _WeightedMap(np.sqrt(self._variance), self.count).average()
+            for term, own in zip(_STEP_TERMS.values(), (means["bias"], size), strict=True):
+                of_run = np.bincount(runs, own) / np.maximum(np.bincount(runs, seen), 1)
+                means[term.name] = (own - of_run[runs]) * seen
+        return means
 
     def estimate_doubt(self, neighbours: Neighbourhoods, repeats: Array) -> Array:
         """Per step, how many cases it takes to know a place's bias as well as its neighbours do.
@@ -275,6 +290,8 @@ class LocalStatistics:
 
         for field in (OFFSET, SIZE):
             yield field, CONSTANT, ones
+            if (of_step := _STEP_TERMS[field]).name in map_means:
+                yield field, of_step, map_means[of_step.name][:, None].astype(ones.dtype)
             for name, mean in zip(self._covariates, self.covariate_means, strict=True):
                 if is_model(name):
                     continue

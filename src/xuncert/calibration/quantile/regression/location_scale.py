@@ -40,13 +40,13 @@ _SIZE_PER_SCALE = 2 * np.log(2)
 
 
 class Regression:
-    """One linear predictor, on columns that are centred within each step."""
+    """One linear predictor, on columns that are centred within each run of steps."""
 
     def __init__(self, design: Design, columns: Mapping[Term, Array]) -> None:
         self._design, cases = design, design.cases
         varied = {term: column for term, column in columns.items() if np.ptp(column) > 1e-6}
         self.terms = [CONSTANT, *varied]
-        self._centres = np.array([design.mean_by_step(c) for c in varied.values()])
+        self._centres = np.array([design.mean_by_run(c) for c in varied.values()])
         self._matrix = np.ones((len(cases.step), len(self.terms)), order="F")
         for k, column in enumerate(varied.values()):
             self._matrix[:, k + 1] = column - self._centres[k][cases.step]
@@ -108,7 +108,7 @@ class Regression:
         for group in np.unique(self._groups[1:]):
             members = np.flatnonzero(self._groups == group)
             effect = np.einsum("ik,ik->i", self._matrix[:, members], found[:, members][step])
-            rms = np.sqrt(self._design.mean_by_step(effect**2))
+            rms = np.sqrt(self._design.mean_by_run(effect**2))
             if rms.max() > _NEGLIGIBLE * noise:
                 effects[self.terms[members[0]].group] = rms
                 terms |= {self.terms[k]: found[:, k] for k in members}

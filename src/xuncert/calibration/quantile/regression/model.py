@@ -109,7 +109,7 @@ def fit_regressions(design: Design, kind: int) -> tuple[Outcomes, LocationScale]
 
 
 def fit_model(design: Design, kind: int, levels: Array) -> RegressionModel:
-    cases, unit, mean = design.cases, design.scaling.unit[design.cases.step], design.mean_by_step
+    cases, unit, mean = design.cases, design.scaling.unit[design.cases.step], design.mean_by_run
     outcomes, linear = fit_regressions(design, kind)
     noise = float(linear.size.mean())
     shift_terms, effects = linear.shift_fit.coefficients(noise)
@@ -200,7 +200,7 @@ def _weigh_models(design: Design, shift: dict[Term, Array]) -> Array:
     )
     weights = 1 / count + slopes - slopes.mean(0)
     usual = (
-        np.sqrt([design.mean_by_step(terms[term] ** 2) for term in departures])
+        np.sqrt([design.mean_by_run(terms[term] ** 2) for term in departures])
         * count
         / max(count - 1, 1)
     )
@@ -212,14 +212,14 @@ def _weigh_models(design: Design, shift: dict[Term, Array]) -> Array:
 
 def _measure_widening(design: Design, calibrated: Array) -> Array:
     raw, weights = design.summary.scale.inverse(design.cases.forecast), design.summary.weights[1]
-    before, after = (design.mean_by_step((q - q[:, :1]) @ weights) for q in (raw, calibrated))
+    before, after = (design.mean_by_run((q - q[:, :1]) @ weights) for q in (raw, calibrated))
     return np.asarray(after / (before + 1e-30))
 
 
 def _measure_gain(design: Design, calibrated: Array, levels: Array) -> Array:
     cases, inverse = design.cases, design.summary.scale.inverse
     raw, new = (
-        design.mean_by_step(pinball_loss(each, inverse(cases.observed), levels))
+        design.mean_by_run(pinball_loss(each, inverse(cases.observed), levels))
         for each in (inverse(cases.forecast), calibrated)
     )
     return np.asarray((raw - new) / np.where(raw > 0, raw, 1))

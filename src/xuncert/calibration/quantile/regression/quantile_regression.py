@@ -60,7 +60,7 @@ def fit_shape(
     step, z = design.cases.step, ndtri(levels)
     fitted = np.unique(np.linspace(0, len(z) - 1, _MOST_FITTED_LEVELS).round().astype(int))
     basis = _build_polynomial_basis(z, fitted)
-    centres = np.column_stack([design.mean_by_step(term) for term in guess.terms.T]) * [0, 1, 1]
+    centres = np.column_stack([design.mean_by_run(term) for term in guess.terms.T]) * [0, 1, 1]
     centred = guess._replace(
         forecast=np.ascontiguousarray(guess.forecast[:, fitted]),
         terms=guess.terms - centres[step],

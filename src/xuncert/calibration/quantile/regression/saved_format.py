@@ -347,7 +347,7 @@ def _write_coefficients(
     shift = {t: v for t, v in shift.items() if t.name not in TIME_FEATURES}  # the fields hold those
     zeros, offsets = np.zeros((len(models), len(unit))), np.array([m.level_offsets for m in models])
     has_outcomes_on_bound = (
-        design.mean_by_step(
+        design.mean_by_run(
             np.isin(design.cases.observed, np.array(ends, design.cases.observed.dtype))
         )
         > 0
