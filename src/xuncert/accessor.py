@@ -5,7 +5,7 @@ Each imports its implementation when it is called, which keeps `import xuncert` 
 
 import os
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +14,8 @@ import xarray as xr
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from xuncert.io.urls import Location
 
 Threshold = float | Sequence[float] | xr.DataArray
 By = str | Sequence[str] | None
@@ -508,6 +510,7 @@ class UncertAccessor:
         zone_layer: str | None = None,
         n: int | None = None,
         seed: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
         **fit_options: Any,
     ) -> xr.Dataset:
         """Forecast totals over steps and zones, such as a basin's ten-day rain.
@@ -531,6 +534,7 @@ class UncertAccessor:
             zone_layer: The layer to read, if the file of zones has several.
             n: The number of scenarios to total. By default 400 to 2,000, by the size of the map.
             seed: One seed gives one result, under any chunks.
+            storage_options: fsspec's options, if `zones` is a URL.
             **fit_options: Any argument of `fit`, for calibrating the history and a raw forecast.
 
         Returns:
@@ -548,8 +552,10 @@ class UncertAccessor:
         """
         from xuncert.cube.kinds import is_monte_carlo
         from xuncert.io.read.zones import read_zones
+        from xuncert.io.urls import with_storage_options
         from xuncert.totals.calls import aggregate
 
+        zones = with_storage_options(zones, storage_options)
         what = {
             "zones": None if zones is None else read_zones(zones, zone_id, zone_layer),
             "space": space, "time": time, "window": window, "weights": weights,
@@ -571,6 +577,7 @@ class UncertAccessor:
         *,
         reference: Any = None,
         confidence: float = 0.9,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> xr.Dataset:
         """Score the forecast against its observations. All scores are over the same cases.
 
@@ -585,6 +592,7 @@ class UncertAccessor:
             reference: Add the skill against `"climatology"` (each place and time of year, from the
                 other years), `"persistence"` (the last known outcome) or another forecast.
             confidence: The level of the skill's confidence interval.
+            storage_options: fsspec's options, if `by` is the URL of zones.
 
         Returns:
             For quantiles: `coverage`, `sharpness`, the `pinball` loss, `crps` (the continuous
@@ -604,8 +612,10 @@ class UncertAccessor:
             >>> bool((scores["coverage"] < 0.8).all())  # the 80% intervals hold too few outcomes
             True
         """
+        from xuncert.io.urls import with_storage_options
         from xuncert.totals.zone_scores import scores
 
+        by = with_storage_options(by, storage_options)
         return scores(self._verifiable(), by, interval, weights, reference, confidence)
 
     def reliability(
@@ -793,11 +803,15 @@ class UncertAccessor:
 
         return to_netcdf(self._obj, path)
 
-    def to_zarr(self, path: FilePath) -> list[Path]:
+    def to_zarr(
+        self, path: FilePath, storage_options: Mapping[str, Any] | None = None
+    ) -> list["Location"]:
         """Save as a Zarr store, with the same content as `to_netcdf`.
 
         Args:
-            path: The store to write, which is a folder.
+            path: The store to write, which is a folder or a URL. At a URL, only a store that
+                xuncert wrote is replaced.
+            storage_options: fsspec's options for a URL, such as credentials.
 
         Returns:
             The path that was written, in a list.
@@ -808,7 +822,7 @@ class UncertAccessor:
         """
         from xuncert.io.write import to_zarr
 
-        return to_zarr(self._obj, path)
+        return to_zarr(self._obj, path, storage_options)
 
     def to_geojson(self, path: FilePath, crs: Any = None) -> list[Path]:
         """Save sites as points, or hotspots as outlines, in longitude and latitude.

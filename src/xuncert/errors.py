@@ -1,8 +1,14 @@
 """The package's own errors. Each message says what was found and what to do about it."""
 
+from xuncert.credentials import without_credentials
+
 
 class XuncertError(Exception):
     """Base of every error that xuncert raises on purpose."""
+
+    def __init__(self, *args: object) -> None:
+        """A message may quote any argument, and the user may have put a URL in any."""
+        super().__init__(*(without_credentials(a) if isinstance(a, str) else a for a in args))
 
 
 class InputError(XuncertError, ValueError):

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+from xuncert.credentials import without_credentials
 from xuncert.errors import OptionError
 
 
@@ -29,7 +30,7 @@ def suggestion(name: str, known: Iterable[object]) -> str:
 
 def shortlist(items: Iterable[object], limit: int = 24) -> str:
     """Items for a message: the first and the last, where there are many."""
-    texts = [str(item)[:80] for item in items]
+    texts = [without_credentials(str(item))[:80] for item in items]
     if len(texts) > limit:
         texts = [*texts[: limit - 2], "...", f"{texts[-1]} ({len(texts)} in all)"]
     return ", ".join(texts) or "nothing"

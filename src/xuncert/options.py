@@ -5,6 +5,7 @@ field takes its command-line text as well as its Python or YAML value. A field w
 description is not offered on the command line.
 """
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -19,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from xuncert.credentials import without_credentials
 from xuncert.errors import OptionError
 from xuncert.messages import suggestion
 
@@ -78,7 +80,7 @@ class Spec(BaseModel):
         return data
 
     @classmethod
-    def of(cls, data: Any, where: str = "", folder: Path | None = None) -> Self:
+    def of(cls, data: Any, where: str = "", folder: os.PathLike[str] | None = None) -> Self:
         """Validate `data`. `where` starts any error's message, and relative paths from `folder`."""
         try:
             return cls.model_validate(data, context={"folder": folder or Path()})
@@ -90,8 +92,9 @@ def _describe(error: ValidationError) -> str:
     fault = error.errors()[0]
     keys = [key for key in fault["loc"] if isinstance(key, str) and key.isidentifier()]
     reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    given = repr(fault["input"])
     if fault["type"] == "missing":
         reason = "too few values" if isinstance(fault["loc"][-1], int) else "this is required"
-    elif not isinstance(fault["input"], Mapping):
-        reason += f", but got {fault['input']!r:.80}"
+    elif not isinstance(fault["input"], Mapping) and "storage_options" not in f"{keys}{given}":
+        reason += f", but got {without_credentials(given):.80}"
     return f"{'.'.join(keys)}{': ' if keys else ''}{reason}{'' if reason.endswith('?') else '.'}"

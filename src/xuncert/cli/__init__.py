@@ -5,12 +5,15 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from xuncert.cli import commands
 from xuncert.cli.display import show_error
-from xuncert.cli.options import refuse_expanded_globs
+from xuncert.cli.options import refuse_expanded_globs, refuse_loose_storage_options
+from xuncert.credentials import without_credentials
 from xuncert.errors import XuncertError
 
 _COMMANDS = {
@@ -25,12 +28,24 @@ _COMMANDS = {
 }
 
 
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer quotes a word that it does not expect, which may be a URL with credentials."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = without_credentials(message)
+            raise
+
+
 def build_app(words: Sequence[str]) -> typer.Typer:
     """The application for these arguments.
 
     Only a command that they name gets its options, since those of a fit load every method.
     """
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -65,6 +80,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a batch node's locale may lack ° or é
     try:
         refuse_expanded_globs(sys.argv[2:])
+        refuse_loose_storage_options(sys.argv[2:])
         build_app(sys.argv[1:])(prog_name="xuncert")
     except (XuncertError, OSError, MemoryError) as error:
         show_error(error)

@@ -16,13 +16,16 @@ from xuncert.cli.options import (
     Group,
     Observed,
     Out,
+    StorageOptions,
     source_entry,
     with_options,
 )
 from xuncert.cube.hints import SERIES_HINTS, Hints
 from xuncert.errors import OptionError, RunError, XuncertError
+from xuncert.io.urls import locate
 from xuncert.jobs.specs.base import Job, Source
 from xuncert.jobs.specs.mapping import MapJob, MapSettings, by_kind
+from xuncert.jobs.specs.storage import Storage
 
 _FORECAST_JOBS = "xuncert.jobs.specs.forecasts"
 _TOTALS = Group("xuncert.jobs.specs.totals:TotalSettings", "Totals and scenarios")
@@ -38,17 +41,18 @@ _SERIES_HINTS = Group(HINTS.model, HINTS.heading, without=Hints.model_fields.key
     cluster=CLUSTER,
 )
 def calibrate(
-    forecast: Annotated[list[Path], typer.Argument(help="The forecast: a file, files or a glob.")],
+    forecast: Annotated[list[str], typer.Argument(help="The forecast: a file, files or a glob.")],
     *,
-    out: Out = Path("out"),
+    out: Out = "out",
     observed: Observed = None,
     history: Annotated[
-        list[Path] | None, typer.Option(help="A past forecast to fit on. By default, FORECAST.")
+        list[str] | None, typer.Option(help="A past forecast to fit on. By default, FORECAST.")
     ] = None,
     history_observed: Annotated[
-        list[Path] | None, typer.Option(help="The history's observations, if in other files.")
+        list[str] | None, typer.Option(help="The history's observations, if in other files.")
     ] = None,
-    calibration: Annotated[Path | None, typer.Option(help="A fit saved by `xuncert fit`.")] = None,
+    calibration: Annotated[str | None, typer.Option(help="A fit saved by `xuncert fit`.")] = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     totals: Given,
@@ -70,21 +74,24 @@ def calibrate(
         "history": history and source_entry(history, history_observed, hints | history_hints),
         "calibration": calibration,
     }
-    _execute(CalibrateJob.of(files | settings | totals | {"cluster": cluster}), out, dry_run)
+    _execute(
+        CalibrateJob.of(
+            files | settings | totals | {"cluster": cluster} | _storage(storage_options)
+        ),
+        out,
+        dry_run,
+    )
 
 
 @with_options(
     settings=Group(f"{_FORECAST_JOBS}:FitSettings"), totals=_TOTALS, hints=HINTS, cluster=CLUSTER
 )
 def fit(
-    history: Annotated[
-        list[Path], typer.Argument(help="A past forecast: a file, files or a glob.")
-    ],
+    history: Annotated[list[str], typer.Argument(help="A past forecast: a file, files or a glob.")],
     *,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")] = Path(
-        "calibration.nc"
-    ),
+    out: Annotated[str, typer.Option("--out", "-o", help="The file to write.")] = "calibration.nc",
     observed: Observed = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     totals: Given,
@@ -95,20 +102,19 @@ def fit(
     from xuncert.jobs.specs.forecasts import FitJob
 
     files = {"history": source_entry(history, observed, hints), "cluster": cluster}
-    _execute(FitJob.of(files | settings | totals), out, dry_run)
+    _execute(FitJob.of(files | settings | totals | _storage(storage_options)), out, dry_run)
 
 
 @with_options(settings=Group(f"{_FORECAST_JOBS}:UpdateSettings"), hints=HINTS, cluster=CLUSTER)
 def update(
-    calibration: Annotated[Path, typer.Argument(help="A fit saved by `xuncert fit`.")],
-    recent: Annotated[
-        list[Path], typer.Argument(help="Raw forecasts whose outcomes have come in.")
-    ],
+    calibration: Annotated[str, typer.Argument(help="A fit saved by `xuncert fit`.")],
+    recent: Annotated[list[str], typer.Argument(help="Raw forecasts whose outcomes have come in.")],
     *,
     out: Annotated[
-        Path, typer.Option("--out", "-o", help="The file to write. It may be CALIBRATION.")
-    ] = Path("updated.nc"),
+        str, typer.Option("--out", "-o", help="The file to write. It may be CALIBRATION.")
+    ] = "updated.nc",
     observed: Observed = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     hints: Given,
@@ -118,7 +124,11 @@ def update(
     from xuncert.jobs.specs.forecasts import UpdateJob
 
     files = {"calibration": calibration, "recent": source_entry(recent, observed, hints)}
-    _execute(UpdateJob.of(files | settings | {"cluster": cluster}), out, dry_run)
+    _execute(
+        UpdateJob.of(files | settings | {"cluster": cluster} | _storage(storage_options)),
+        out,
+        dry_run,
+    )
 
 
 @with_options(
@@ -129,9 +139,10 @@ def update(
     cluster=CLUSTER,
 )
 def forecast(
-    series: Annotated[list[Path], typer.Argument(help="Observations: a file, files or a glob.")],
+    series: Annotated[list[str], typer.Argument(help="Observations: a file, files or a glob.")],
     *,
-    out: Out = Path("out"),
+    out: Out = "out",
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     hints: Given,
@@ -141,38 +152,43 @@ def forecast(
     from xuncert.jobs.specs.series import ForecastJob
 
     files = {"series": source_entry(series, None, hints), "cluster": cluster}
-    _execute(ForecastJob.of(files | settings), out, dry_run)
+    _execute(ForecastJob.of(files | settings | _storage(storage_options)), out, dry_run)
 
 
 @with_options(cluster=CLUSTER)
 def run(
     job: Annotated[str | None, typer.Argument(help="A job's name. Built in: demo, sst.")] = None,
     *,
-    out: Out = Path("out"),
+    out: Out = "out",
     catalog: Annotated[
-        Path | None,
+        str | None,
         typer.Option(help="The catalog. By default ./data_catalog.yaml, or the built-in."),
     ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Run every job, each into a folder of its own.")
     ] = False,
     format: Annotated[str | None, typer.Option(help="netcdf or zarr, over the job's own.")] = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     cluster: Given,
 ) -> None:
     """Run a job from a data catalog."""
     from xuncert.jobs.catalog import find_catalog
+    from xuncert.jobs.runner import local_output
 
-    found = find_catalog(catalog, job)
+    storage = Storage.of(_storage(storage_options)).storage_options
+    found = find_catalog(locate(catalog, storage) if catalog else None, job)
     if every == bool(job):
         raise OptionError(f"Name one job ({', '.join(found.names)}), or pass --all.")
     if job:
-        return _execute(found.job(job, cluster, format), out, dry_run)
-    failed = []
+        return _execute(found.job(job, cluster, format, storage), out, dry_run)
+    failed, folder = [], local_output(out)
     for name in found.names:
         show_heading(name)
         try:
-            _execute(found.job(name, cluster, format), found.folder_of(name, out), dry_run)
+            _execute(
+                found.job(name, cluster, format, storage), found.folder_of(name, folder), dry_run
+            )
         except Exception as error:  # whatever the cause, the other jobs still run
             show_error(error)
             failed.append(name)
@@ -184,12 +200,13 @@ def run(
 @with_options(settings=Group(f"{_FORECAST_JOBS}:VerifySettings"), hints=HINTS, cluster=CLUSTER)
 def verify(
     forecast: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(help="A file, or a quoted glob, per forecast. The first is the reference."),
     ],
     *,
-    out: Out = Path("out"),
+    out: Out = "out",
     observed: Observed = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     hints: Given,
@@ -202,39 +219,43 @@ def verify(
         "forecast": [source_entry(path, observed, hints) for path in forecast],
         "cluster": cluster,
     }
-    _execute(VerifyJob.of(files | settings), out, dry_run)
+    _execute(VerifyJob.of(files | settings | _storage(storage_options)), out, dry_run)
 
 
 @with_options(settings=Group(MapSettings), cluster=CLUSTER)
 def map_(
-    points: Annotated[Path, typer.Argument(help="A table of samples, or the target as a raster.")],
+    points: Annotated[str, typer.Argument(help="A table of samples, or the target as a raster.")],
     covariates: Annotated[
         list[str] | None,
         typer.Argument(help="Rasters; or columns, for a result per point. None gives kriging."),
     ] = None,
     *,
-    out: Out = Path("out"),
+    out: Out = "out",
     decimal: Annotated[str | None, typer.Option(help="The table's decimal mark: . or ,")] = None,
+    storage_options: StorageOptions = None,
     dry_run: DryRun = False,
     settings: Given,
     cluster: Given,
 ) -> None:
     """Map samples of an amount or of classes, with the error and the area of applicability."""
     files = {"points": {"path": points, "decimal": decimal}, **by_kind(covariates or [])}
-    _execute(MapJob.of(files | settings | {"cluster": cluster}), out, dry_run)
+    _execute(
+        MapJob.of(files | settings | {"cluster": cluster} | _storage(storage_options)), out, dry_run
+    )
 
 
 @with_options(hints=Group(HINTS.model, HINTS.heading))
 def inspect(
-    file: Annotated[list[Path], typer.Argument(help="A forecast: a file, files or a glob.")],
+    file: Annotated[list[str], typer.Argument(help="A forecast: a file, files or a glob.")],
     *,
     observed: Observed = None,
+    storage_options: StorageOptions = None,
     hints: Given,
 ) -> None:
     """Show how a file is understood, and the option that supplies whatever it lacks."""
     from xuncert.jobs.inspection import describe_file, describe_forecast
 
-    data = Source.of(source_entry(file, observed, hints))
+    data = Source.of(source_entry(file, observed, hints) | _storage(storage_options))
     try:
         show_result(describe_forecast(data))
     except XuncertError:
@@ -242,7 +263,11 @@ def inspect(
         raise
 
 
-def _execute(job: Job, out: Path, dry_run: bool) -> None:
+def _storage(texts: list[str] | None) -> Given:
+    return {"storage_options": texts or []}
+
+
+def _execute(job: Job, out: str | Path, dry_run: bool) -> None:
     # A batch system ends a job with SIGTERM. Unwinding removes drafts and cancels workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     from xuncert.cli.progress import show_progress

@@ -59,8 +59,12 @@ def _print(out: Console, table: Table) -> None:
 
 
 def _files(result: JobResult) -> str:
-    """List the files by name; where many share a suffix, just count them."""
-    suffixes = Counter(path.suffix for path in result.files)
-    names = [path.name for path in result.files if suffixes[path.suffix] <= 3]
-    names += [f"{count} {suffix} files" for suffix, count in suffixes.items() if count > 3]
-    return f"In {result.files[0].parent}: {', '.join(names)}"
+    """List the files of each folder by name; where many share a suffix, just count them."""
+    lines = []
+    for folder in dict.fromkeys(path.parent for path in result.files):
+        files = [path for path in result.files if path.parent == folder]
+        suffixes = Counter(path.suffix for path in files)
+        names = [path.name for path in files if suffixes[path.suffix] <= 3]
+        names += [f"{count} {suffix} files" for suffix, count in suffixes.items() if count > 3]
+        lines.append(f"In {folder}: {', '.join(names)}")
+    return "\n".join(lines)

@@ -1,12 +1,12 @@
 """Options made from the fields of the job models, so that commands and catalogs never differ."""
 
 import functools
+import glob
 import inspect
 import pkgutil
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -15,15 +15,24 @@ from pydantic import BaseModel
 from xuncert.cube.hints import Hints
 from xuncert.errors import OptionError
 from xuncert.jobs.specs.base import Cluster
+from xuncert.jobs.specs.storage import PAIR
 
 Given: TypeAlias = dict[str, Any]
 """The options of a group that the user gave, as text, by field name."""
 
-Out = Annotated[Path, typer.Option("--out", "-o", help="The folder to write to.")]
+Out = Annotated[str, typer.Option("--out", "-o", help="The folder to write to.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and do nothing.")]
 Observed = Annotated[
-    list[Path] | None,
+    list[str] | None,
     typer.Option(help="The observations, if they are in other files.", show_default=False),
+]
+StorageOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="fsspec's options for URLs, as in anon=true, or as JSON. Repeatable.",
+        metavar="KEY=VALUE",
+        show_default=False,
+    ),
 ]
 
 
@@ -117,6 +126,17 @@ def refuse_expanded_globs(words: Sequence[str]) -> None:
             )
 
 
-def source_entry(path: object, observed: list[Path] | None, hints: Given) -> Given:
+def refuse_loose_storage_options(words: Sequence[str]) -> None:
+    """Refuse `--storage-options key=a secret=b`, where the secret would be taken for a file."""
+    for before, first, second in zip(["", *words], words, words[1:], strict=False):
+        is_value = before == "--storage-options" or first.startswith("--storage-options=")
+        if is_value and PAIR.match(second) and not second.startswith("-") and not glob.glob(second):  # noqa: PTH207
+            raise OptionError(
+                "--storage-options takes one value. Repeat it, or join the pairs with commas and "
+                "no spaces."
+            )
+
+
+def source_entry(path: object, observed: list[str] | None, hints: Given) -> Given:
     """A data set's catalog entry, from a command's arguments."""
     return {"path": path, "observed": observed or [], **hints}

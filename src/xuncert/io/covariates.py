@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -31,6 +30,7 @@ from xuncert.io.read.paths import (
     name_input_in_errors,
 )
 from xuncert.io.read.tables import read_table
+from xuncert.io.urls import Location, StorageOptions, locate, with_storage_options
 from xuncert.messages import suggestion
 
 Rasters: TypeAlias = xr.Dataset | xr.DataArray | Mapping[str, xr.DataArray]
@@ -59,6 +59,7 @@ def open_covariates(
     nodata: float | None = None,
     regrid: str | None = None,
     categorical: str | Sequence[str] = (),
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """Open rasters on one grid, as the covariates of `monte_carlo`.
 
@@ -75,6 +76,7 @@ def open_covariates(
         regrid: How to bring the other rasters to the grid of the first: `"nearest"`, `"bilinear"`,
             `"cubic"`, `"average"`, or another of GDAL's methods.
         categorical: The layers of classes, which `regrid` must not interpolate.
+        storage_options: fsspec's options for paths that are URLs, such as credentials.
 
     Returns:
         A Dataset with one variable per layer on `(y, x)`, with NaN for nodata.
@@ -91,6 +93,7 @@ def open_covariates(
         (['height'], (2, 3))
     """
     method = parse_regrid(regrid, [categorical] if isinstance(categorical, str) else categorical)
+    paths = with_storage_options(paths, storage_options)
     layers = _read_all(paths, nodata, crs if method else None)
     ds = with_crs(_merge_layers(layers, method), "x", None if crs is None else str(crs))
     ds.encoding["source"] = str(_named_files(paths)[0][1])
@@ -121,7 +124,7 @@ def open_table_or_rasters(
     path: str | os.PathLike[str], crs: Any = None
 ) -> pd.DataFrame | xr.Dataset:
     """Open a path as a table or as rasters, according to its suffix."""
-    return read_table(Path(path)) if is_table(Path(path)) else open_covariates(path, crs)
+    return read_table(path) if is_table(path) else open_covariates(path, crs)
 
 
 def select_layer(rasters: xr.Dataset, name: str | None) -> xr.DataArray:
@@ -131,8 +134,8 @@ def select_layer(rasters: xr.Dataset, name: str | None) -> xr.DataArray:
     return rasters[name if name in rasters else next(iter(rasters))]
 
 
-def is_table(path: Path) -> bool:
-    return format_by_name(path) in TABLES
+def is_table(path: str | os.PathLike[str]) -> bool:
+    return format_by_name(locate(path)) in TABLES
 
 
 def as_rasters(*given: Rasters, regrid: Regrid | None = None) -> xr.Dataset:
@@ -198,7 +201,7 @@ def _regridded(
     return xr.DataArray(moved.variable, grid.coords)
 
 
-def _named_files(paths: Paths | Mapping[str, Paths]) -> list[tuple[str | None, Path]]:
+def _named_files(paths: Paths | Mapping[str, Paths]) -> list[tuple[str | None, Location]]:
     groups = paths.items() if isinstance(paths, Mapping) else [(None, paths)]
     return [(name, file) for name, group in groups for file in _raster_files(group)]
 
@@ -217,7 +220,7 @@ def _read_all(paths: Paths | Mapping[str, Paths], nodata: float | None, crs: Any
     ]
 
 
-def _raster_files(paths: Paths) -> list[Path]:
+def _raster_files(paths: Paths) -> list[Location]:
     """List the files, without tables: a folder may hold the table of points too."""
     files = input_files(paths)
     if not (rasters := [file for file in files if not is_table(file)]):
@@ -226,7 +229,7 @@ def _raster_files(paths: Paths) -> list[Path]:
 
 
 def _read_layers(
-    file: Path, name: str | None, nodata: float | None
+    file: Location, name: str | None, nodata: float | None
 ) -> list[tuple[str, xr.DataArray]]:
     """Read a file's layers lazily. `name` renames its only layer, or selects one of several."""
     layers = []

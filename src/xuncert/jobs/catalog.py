@@ -8,11 +8,13 @@ from typing import Any
 
 import yaml
 
-from xuncert.errors import LimitError, OptionError
+from xuncert.errors import LimitError, OptionError, XuncertError
+from xuncert.io.urls import Location, absolute
 from xuncert.jobs.specs.base import Job, Source
 from xuncert.jobs.specs.forecasts import CalibrateJob, FitJob, UpdateJob, VerifyJob
 from xuncert.jobs.specs.mapping import MapJob
 from xuncert.jobs.specs.series import ForecastJob
+from xuncert.jobs.specs.storage import Storage
 from xuncert.messages import suggestion
 from xuncert.options import Spec
 
@@ -41,7 +43,7 @@ class _Loader(yaml.SafeLoader):
         return super().resolve(kind, value, (False, True) if is_text else implicit)
 
 
-class _Sections(Spec):
+class _Sections(Storage):
     datasets: dict[str, Any] | None = None
     jobs: dict[str, dict[str, Any]]
     cluster: dict[str, Any] | None = None
@@ -53,7 +55,7 @@ class _Sections(Spec):
 class Catalog:
     """A catalog file. A job is validated when it is asked for, so one fault stops one job."""
 
-    path: Path
+    path: Location
     sections: _Sections
 
     @property
@@ -61,9 +63,13 @@ class Catalog:
         return list(self.sections.jobs)
 
     def job(
-        self, name: str, cluster: dict[str, Any] | None = None, format: str | None = None
+        self,
+        name: str,
+        cluster: dict[str, Any] | None = None,
+        format: str | None = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> Job:
-        """The job, with the command line's cluster options and format over its own."""
+        """The job, with the command line's options over its own."""
         if name not in self.names:
             raise OptionError(f"{self.path} has no job {name!r}. {suggestion(name, self.names)}")
         where = f"In {self.path}, job {name!r}: "
@@ -79,6 +85,8 @@ class Catalog:
             entry["cluster"] = (entry["cluster"] if keeps else {}) | {"scheduler": None} | cluster
         if format and "format" in kind.model_fields:
             entry["format"] = format
+        own = entry.get("storage_options")
+        entry["storage_options"] = [self.sections.storage_options, own or {}, storage_options or {}]
         for key, field in kind.model_fields.items():
             if key in entry and _takes_sources(field.annotation):
                 entry[key] = self._look_up(entry[key])
@@ -108,7 +116,7 @@ class Catalog:
         return value
 
 
-def find_catalog(path: Path | None, job: str | None) -> Catalog:
+def find_catalog(path: Location | None, job: str | None) -> Catalog:
     """Open `path`, or the working folder's catalog, or the built-in one if only it has `job`."""
     if path or not Path(NAME).exists():
         return open_catalog(path or BUILT_IN)
@@ -116,23 +124,37 @@ def find_catalog(path: Path | None, job: str | None) -> Catalog:
     return built_in if job not in local.names and job in built_in.names else local
 
 
-def open_catalog(path: Path) -> Catalog:
+def open_catalog(path: Location) -> Catalog:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
             raise LimitError(f"{path} is past the limit of {MAX_BYTES:,} bytes. Split the catalog.")
-        content = path.read_bytes()
         _check_structure(content, path)
         data = yaml.load(content, _Loader)
     except OSError as error:
         raise OptionError(f"The catalog {path} cannot be read: {error.strerror}.") from None
-    except (LimitError, OptionError):
+    except XuncertError:
         raise
     except (yaml.YAMLError, ValueError) as error:
-        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise OptionError(f"{path} is not valid YAML: {cause}") from None
+        raise OptionError(f"{path} is not valid YAML: {_yaml_fault(error)}") from None
     if not isinstance(data, dict):
         raise OptionError(f"{path} is not a catalog: it needs a section `jobs:`.")
-    return Catalog(path.absolute(), _Sections.of(data, f"In {path}: "))
+    return Catalog(absolute(path), _Sections.of(data, f"In {path}: "))
+
+
+def _yaml_fault(error: Exception) -> str:
+    """What is wrong and where, without the catalog's own text, which may hold credentials."""
+    if isinstance(error, yaml.MarkedYAMLError):
+        steps = (error.context, error.context_mark), (error.problem, error.problem_mark)
+        text = ", ".join(
+            what + (f" at line {mark.line + 1}, column {mark.column + 1}" if mark else "")
+            for what, mark in steps
+            if what
+        )
+    else:
+        text = " ".join(str(error).replace('in "<byte string>",', "at").split())
+    return re.sub(r""" (['"])(?!<[a-z ]+>\1)[^'"]{3,}\1""", "", text)
 
 
 @dataclass
@@ -145,7 +167,7 @@ class _Collection:
     children: int = 0
 
 
-def _check_structure(content: bytes, path: Path) -> None:
+def _check_structure(content: bytes, path: Location) -> None:
     """Refuse deep nesting, aliases that multiply, and repeated keys (YAML keeps the last)."""
     stack: list[_Collection] = []
     sizes: dict[str | None, int] = {}
@@ -171,7 +193,7 @@ def _check_structure(content: bytes, path: Path) -> None:
             )
 
 
-def _note_child(parent: _Collection, event: Any, path: Path) -> None:
+def _note_child(parent: _Collection, event: Any, path: Location) -> None:
     is_key = parent.children % 2 == 0 and isinstance(event, yaml.ScalarEvent)
     parent.children += 1
     if parent.keys is not None and is_key:

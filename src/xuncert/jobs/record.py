@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from xuncert.io.urls import Location, Url
 from xuncert.io.write import write_text
 
 
@@ -18,6 +19,7 @@ class Record:
         stages: The files of each stage that the run finished.
         begun: The same for the stage that it did not finish, if any.
         files: The signature of each file when it was written.
+        remote: The outputs of this run that are at URLs, by their names in the record.
     """
 
     def __init__(self, path: Path, folder: Path) -> None:
@@ -26,6 +28,7 @@ class Record:
         self.stages: dict[str, list[str]] = {}
         self.begun: dict[str, list[str]] = {}
         self.files: dict[str, str] = {}
+        self.remote: dict[str, Url] = {}
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # keep what was read
             state = json.loads(path.read_bytes())
             self.files, self.stages = dict(state["files"]), dict(state["stages"])
@@ -35,6 +38,12 @@ class Record:
                     self.files[name] = written
                     for names in self.begun.values():
                         names.append(name)
+
+    def name_of(self, path: Location) -> str:
+        return str(path if isinstance(path, Url) else path.relative_to(self._folder))
+
+    def place_of(self, name: str) -> Location:
+        return self.remote.get(name) or self._folder / name
 
     def is_intact(self, name: str) -> bool:
         """Whether the command wrote this file, and nothing has changed it since."""
@@ -52,12 +61,14 @@ class Record:
         self._journal.unlink(missing_ok=True)
 
     def _matches(self, name: str, written: str) -> bool:
-        path = self._folder / name
+        path = self.place_of(name)
         return path.exists() and signature(path) == written
 
 
-def signature(path: Path) -> str:
+def signature(path: Location) -> str:
     """A hash that changes whenever a file, or any file of a Zarr store, does."""
+    if isinstance(path, Url):
+        return path.signature()
     files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
     return digest([(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)])
 

@@ -1,7 +1,8 @@
 """What a job has to tell its user: facts, tables, notes and the files that it wrote."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from xuncert.io.urls import Location
 
 
 @dataclass
@@ -19,5 +20,5 @@ class JobResult:
     facts: dict[str, str] = field(default_factory=dict)
     tables: dict[str, list[list[str]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
+    files: list[Location] = field(default_factory=list)
     alarm: str = ""

@@ -13,14 +13,17 @@ import dask.threaded
 
 from xuncert.errors import XuncertWarning
 from xuncert.io.read import input_files
+from xuncert.io.urls import locate
+from xuncert.io.write.targets import absolute_path
 from xuncert.jobs import cluster
 from xuncert.jobs.result import JobResult
 from xuncert.jobs.specs.base import Job
 from xuncert.jobs.workspace import Progress, Workspace, lock_workspace
 
 
-def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) -> JobResult:
+def run_job(job: Job, out: str | Path, progress: Progress = contextlib.nullcontext) -> JobResult:
     """Do the job. `out` is a folder, or a NetCDF file for a job that writes only one."""
+    out = local_output(out)
     inputs = [file for path in job.paths() for file in input_files(path)]
     module = importlib.import_module(f"xuncert.jobs.{job.module}")
     place = (
@@ -34,17 +37,29 @@ def run_job(job: Job, out: Path, progress: Progress = contextlib.nullcontext) ->
         _default_to_threads(),
         cluster.running_on(job.cluster),
     ):
+        work.zarr_folder = getattr(job, "zarr_out", None)
         result: JobResult = module.run(job, work)
     result.notes += [*notes, *work.notes]
     result.files = work.files
     return result
 
 
-def describe_job(job: Job, out: Path) -> JobResult:
+def describe_job(job: Job, out: str | Path) -> JobResult:
     """What the job would read, do and write. No values are read, and nothing is started."""
+    out = local_output(out)
     result: JobResult = importlib.import_module(f"xuncert.jobs.{job.module}").describe(job)
-    result.facts |= {"Runs on": cluster.describe(job.cluster), "Writes to": str(out)}
+    places = filter(None, [out, getattr(job, "zarr_out", None)])
+    result.facts |= {
+        "Runs on": cluster.describe(job.cluster),
+        "Writes to": " and ".join(map(str, places)),
+    }
     return result
+
+
+def local_output(out: str | Path) -> Path:
+    """The path that `-o` names. A URL is refused."""
+    absolute_path(out)
+    return Path(locate(out))
 
 
 def _default_to_threads() -> contextlib.AbstractContextManager[Any]:

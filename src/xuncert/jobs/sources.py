@@ -1,7 +1,6 @@
 """Open a job's forecasts and calibrations, and describe them in a line."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from xuncert.errors import CalibrationError, InputError, OptionError, XuncertErr
 from xuncert.io.read import input_files, open_forecast
 from xuncert.io.read.models import name_models
 from xuncert.io.read.netcdf import open_netcdf
+from xuncert.io.urls import Location
 from xuncert.jobs.specs.base import Source
 
 IN_MEMORY_BYTES = 256 * 2**20
@@ -85,17 +85,19 @@ def _share_inits(source: Source, implied: dict[str, Any]) -> bool:
     return bool(set.intersection(*({*np.ravel(ds.get("init", 0)).tolist()} for ds in parts)))
 
 
-def open_predictors(paths: Sequence[Path]) -> Any:
+def open_predictors(paths: Sequence[Location]) -> Any:
     from xuncert.io.covariates import open_covariates
 
     return open_covariates(list(paths)) if paths else None
 
 
-def open_calibration(path: Path) -> xr.Dataset:
+def open_calibration(path: Location) -> xr.Dataset:
     """A saved calibration, with its fields left on disk if they are large."""
     (file,) = input_files(path)
     try:
         calibration = open_netcdf(file, decode_coords="all")
+    except XuncertError:
+        raise
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a NetCDF file that can be read: {error}") from None
     try:

@@ -16,6 +16,7 @@ from xuncert.errors import InputError, TooFewCasesError
 from xuncert.io import write
 from xuncert.io.read import open_forecast
 from xuncert.io.read.zones import read_zones
+from xuncert.io.urls import Location
 from xuncert.io.write.layers import ZONES
 from xuncert.jobs.result import JobResult
 from xuncert.jobs.sources import load_if_small
@@ -32,7 +33,7 @@ _MAX_ROWS = 12
 _SHOWN = ("coverage", "sharpness", "crps", "bias", "n_cases")
 
 
-def open_weights(like: xr.Dataset, path: Path, what: str) -> xr.DataArray:
+def open_weights(like: xr.Dataset, path: Location, what: str) -> xr.DataArray:
     """Open a raster on the forecast's cells. Another grid is refused before any work is done."""
     from xuncert.io.covariates import open_covariates
 
@@ -104,7 +105,7 @@ def write_totals(
     """
     if job.scenarios:
         path, save = (
-            work.path(f"scenarios{suffix}"),
+            work.cube_path(f"scenarios{suffix}"),
             write.to_zarr if suffix == ".zarr" else write.to_netcdf,
         )
         work.stage("scenarios", lambda: save(_scenarios(job, ds, calibration), path))

@@ -2,22 +2,25 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
 from xuncert.errors import OutputError, XuncertError
+from xuncert.io.urls import Location, Url
 from xuncert.io.write.keeper import IsOwn, Keeper, kept_by, set_aside
+from xuncert.io.write.remote import check_replaceable
 from xuncert.io.write.targets import absolute_path
 from xuncert.jobs.record import Record, digest, signature
 from xuncert.jobs.sources import open_calibration
 
 Progress = Callable[[str], AbstractContextManager[Any]]
 """From a stage's title to a context within which that stage runs."""
+Written = TypeVar("Written", bound=Location)
 _PRIVATE = ".xuncert"
 _REPORT_MARK = b"<footer>Made by xuncert"
 
@@ -28,22 +31,24 @@ class Workspace(Keeper):
     Attributes:
         folder: Where the outputs go.
         private: A folder for what a stage hands to the next, and is no output.
+        zarr_folder: Where Zarr stores go instead, if that is a URL.
         files: All outputs so far.
         notes: What the user should know about the folder.
     """
 
     def __init__(
-        self, folder: Path, inputs: list[Path], progress: Progress, only: str | None = None
+        self, folder: Path, inputs: list[Location], progress: Progress, only: str | None = None
     ) -> None:
         """`only` is the user's name for the output of a job that has just one."""
         self.folder, self.private = folder, folder / _PRIVATE
         self._progress, self._only = progress, only
-        self.files: list[Path] = []
+        self.zarr_folder: Url | None = None
+        self.files: list[Location] = []
         self.notes: list[str] = []
         self._inputs = {path.resolve() for path in inputs}
-        self._replaceable: set[Path] = set()
+        self._replaceable: set[Location] = set()
 
-    def path(self, name: str, replacing: Path | None = None) -> Path:
+    def path(self, name: str, replacing: Location | None = None) -> Path:
         """Where the output `name` goes. Ask before any work is done: an input is refused.
 
         `replacing` is the one input that it may be.
@@ -53,6 +58,14 @@ class Workspace(Keeper):
             self._replaceable.add(path.resolve())
         self._refuse_input(path)
         return path
+
+    def cube_path(self, name: str) -> Location:
+        """As `path`, for an output that may be a Zarr store at a URL."""
+        if self.zarr_folder is None:
+            return self.path(name)
+        self._refuse_input(url := self.zarr_folder / name)
+        check_replaceable(url)
+        return url
 
     def make_way(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:
         self._refuse_input(final)
@@ -64,22 +77,22 @@ class Workspace(Keeper):
         if final.is_file() and not _is_calibration_or_report(final):
             set_aside(final, draft)
 
-    def _refuse_input(self, path: Path) -> None:
+    def _refuse_input(self, path: Location) -> None:
         if self.is_input(path) and path.resolve() not in self._replaceable:
             raise OutputError(
                 f"{path} is an input of this job, and would be overwritten. "
-                "Choose another output with -o."
+                f"Choose another output with {'--zarr-out' if isinstance(path, Url) else '-o'}."
             )
 
-    def is_input(self, path: Path) -> bool:
+    def is_input(self, path: Location) -> bool:
         return path.resolve() in self._inputs
 
-    def stage(self, title: str, write: Callable[[], list[Path]]) -> list[Path]:
+    def stage(self, title: str, write: Callable[[], Sequence[Written]]) -> Sequence[Written]:
         """Call `write`, and return the files that it says it wrote. Later stages read those."""
         with self._progress(title), kept_by(self):
             return self._note_outputs(write())
 
-    def _note_outputs(self, paths: list[Path]) -> list[Path]:
+    def _note_outputs(self, paths: Sequence[Written]) -> Sequence[Written]:
         self.files += [path for path in paths if path.parent != self.private]
         return paths
 
@@ -88,7 +101,7 @@ class _Resumable(Workspace):
     """Skips the stages that an identical run has finished, up to the first that it has not."""
 
     def __init__(
-        self, folder: Path, inputs: list[Path], progress: Progress, record: Path, settings: Any
+        self, folder: Path, inputs: list[Location], progress: Progress, record: Path, settings: Any
     ) -> None:
         super().__init__(folder, inputs, progress)
         self._record = Record(record, folder)
@@ -101,19 +114,24 @@ class _Resumable(Workspace):
         self._shelf = absolute_path(self.private / f"{record.stem}-drafts")
         self._kept: set[str] = set()
 
-    def stage(self, title: str, write: Callable[[], list[Path]]) -> list[Path]:
+    def cube_path(self, name: str) -> Location:
+        if isinstance(path := super().cube_path(name), Url):
+            self._record.remote[str(path)] = path
+        return path
+
+    def stage(self, title: str, write: Callable[[], Sequence[Written]]) -> Sequence[Written]:
         record, earlier = self._record, self._resumable.get(title)
         if earlier is not None and all(map(record.is_intact, earlier)):
             record.stages[title] = earlier
             self.notes = [f"Kept from an identical earlier run: {', '.join(record.stages)}."]
-            return self._note_outputs([self.folder / name for name in earlier])
+            return self._note_outputs(cast("list[Written]", [*map(record.place_of, earlier)]))
         if title not in self._begun:
             shutil.rmtree(self._shelf, ignore_errors=True)
         self._kept = set(filter(record.is_intact, earlier or self._begun.get(title, [])))
         self._resumable, self._begun, record.begun = {}, {}, {title: sorted(self._kept)}
         record.save()
         paths = super().stage(title, write)
-        written = {str(path.relative_to(self.folder)): signature(path) for path in paths}
+        written = {record.name_of(path): signature(path) for path in paths}
         record.stages[title], record.begun = list(written), {}
         record.files |= written
         record.save()
@@ -170,7 +188,7 @@ class _Resumable(Workspace):
 
 @contextlib.contextmanager
 def lock_workspace(
-    folder: Path, inputs: list[Path], progress: Progress, command: str, settings: Any
+    folder: Path, inputs: list[Location], progress: Progress, command: str, settings: Any
 ) -> Iterator[Workspace]:
     """Lock `folder` for one run. The operating system frees the lock if the run is killed."""
     state, is_new = folder / _PRIVATE, not folder.exists()

@@ -1,7 +1,6 @@
 """Read the text format of IRI's Climate Predictability Tool (CPT), from its version 10."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from xuncert.cube.hints import Hints
 from xuncert.errors import InputError
 from xuncert.io.read.paths import format_of, name_input_in_errors, translate_read_errors
 from xuncert.io.read.tables import to_utf8
+from xuncert.io.urls import Location
 from xuncert.messages import shortlist
 
 _TAG = re.compile(r"(?:cpt|cf):(\w+)=([^,]*)")
@@ -20,7 +20,7 @@ _DIMS = {"T": "time", "Y": "y", "X": "x", "station": "site", "index": "site"}
 _Tags = dict[str, str]
 
 
-def read_cpt(files: list[Path], hints: Hints) -> xr.Dataset:
+def read_cpt(files: list[Location], hints: Hints) -> xr.Dataset:
     """Read grids, stations or indices. A season such as `1992-06/09` becomes the time's bounds."""
     fields: dict[str, list[xr.DataArray]] = {}
     for path in files:

@@ -1,5 +1,6 @@
 """Open one NetCDF, Zarr, GRIB or GeoTIFF file, without reading its values."""
 
+import os
 import re
 import warnings
 from collections.abc import Callable, Hashable
@@ -17,10 +18,11 @@ from xuncert.io.read.geotiff import open_geotiff
 from xuncert.io.read.mintpy import with_mintpy_axes
 from xuncert.io.read.netcdf import open_netcdf
 from xuncert.io.read.paths import FilePart, translate_read_errors
+from xuncert.io.urls import Location
 from xuncert.messages import shortlist
 
 
-def open_parts(path: Path, form: str, variable: str | None) -> list[FilePart]:
+def open_parts(path: Location, form: str, variable: str | None) -> list[FilePart]:
     """Open a file of the format `form`. `variable` chooses among GRIB fields that form no cube."""
     with translate_read_errors(path, form):
         if form == "GeoTIFF":
@@ -29,8 +31,8 @@ def open_parts(path: Path, form: str, variable: str | None) -> list[FilePart]:
     return [FilePart(ds, path, form, path.stem)]
 
 
-def _open_cf(path: Path, form: str) -> xr.Dataset:
-    open_file = partial(xr.open_dataset, engine="zarr") if form == "Zarr" else open_netcdf
+def _open_cf(path: Location, form: str) -> xr.Dataset:
+    open_file = _open_zarr if form == "Zarr" else open_netcdf
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
         warnings.simplefilter("ignore", xr.SerializationWarning)
@@ -48,25 +50,35 @@ def _open_cf(path: Path, form: str) -> xr.Dataset:
         return decoded
 
 
-def _check_length(path: Path, ds: xr.Dataset) -> None:
+def _open_zarr(path: Location, **options: Any) -> xr.Dataset:
+    from xuncert.io.urls.zarr_store import UrlStore
+
+    if isinstance(path, Path):
+        return xr.open_dataset(path, engine="zarr", **options)
+    store: Any = UrlStore(path)
+    version = 3 if (path / "zarr.json").is_readable() else 2  # Zarr's guess fails if refused
+    return xr.open_dataset(store, engine="zarr", zarr_format=version, **options)
+
+
+def _check_length(path: Location, ds: xr.Dataset) -> None:
     """Refuse a truncated classic NetCDF file, whose missing part the library reads as zeros."""
     with path.open("rb") as file:
         classic = file.read(3) == b"CDF"
     variables = ds.variables.values()
     stored = (v.size * np.dtype(v.encoding.get("dtype", "S1")).itemsize for v in variables)
-    if classic and (needed := sum(stored)) > (size := path.stat().st_size):
+    if classic and (needed := sum(stored)) > (size := Path(path).stat().st_size):
         raise InputError(
             f"{path} is cut short: it has {size:,} bytes, but its variables need {needed:,}. "
             "Copy or download it again."
         )
 
 
-def _open_grib(path: Path, variable: str | None) -> xr.Dataset:
+def _open_grib(path: Location, variable: str | None) -> xr.Dataset:
     import cfgrib
 
     open_file = partial(
         xr.open_dataset,
-        path,
+        Path(path),
         engine="cfgrib",
         decode_timedelta=True,
         cache=False,
@@ -95,12 +107,13 @@ def _open_grib(path: Path, variable: str | None) -> xr.Dataset:
     return ds
 
 
-def _grib_choice(path: Path, variable: str | None) -> dict[str, Any]:
+def _grib_choice(path: Location, variable: str | None) -> dict[str, Any]:
     """The options that make one cube of a file: of one variable, or of control and members."""
     import cfgrib
 
     with warnings.catch_warnings(action="ignore"):
-        fields = [a for ds in cfgrib.open_datasets(str(path), indexpath="") for a in ds.values()]
+        datasets = cfgrib.open_datasets(os.fspath(path), indexpath="")
+    fields = [array for ds in datasets for array in ds.values()]
     names = [array.name for array in fields]
     chosen = [array for array in fields if array.name == variable or variable not in names]
     options: dict[str, Any] = (

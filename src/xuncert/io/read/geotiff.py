@@ -19,17 +19,20 @@ from xuncert.cube.marks import LOST_TAILS_ATTRS, OMITTED, TAILS_KEY
 from xuncert.cube.missing import MARKS
 from xuncert.cube.units import RANGE_ATTRS, with_telling_name
 from xuncert.io.read.paths import BAND, FilePart
+from xuncert.io.urls import Location
 
 
-def open_geotiff(path: Path) -> list[FilePart]:
+def open_geotiff(path: Location) -> list[FilePart]:
     """Return a part per band if the band descriptions hold levels or steps, else one part."""
     import rioxarray
     from rasterio.errors import NotGeoreferencedWarning
 
     with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        array: Any = rioxarray.open_rasterio(path, mask_and_scale=True, cache=False, lock=False)
+        array: Any = rioxarray.open_rasterio(
+            Path(path), mask_and_scale=True, cache=False, lock=False
+        )
     names = [str(name) for name in np.ravel(array.attrs.get("long_name", ()))]
-    marked = _bands_without_tails(path) if "variable" in array.attrs else set()
+    marked = _bands_without_tails(Path(path)) if "variable" in array.attrs else set()
     units = [str(each or "") for each in np.ravel(array.attrs.get("units", ""))]
     units *= array.sizes["band"] // len(units)
     array = _described(array, path.stem) if len(units) == 1 else _with_attrs(array, ())

@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from xuncert.io.read.file_names import date_in, labels_in, variables_in
 from xuncert.io.read.formats import open_parts
 from xuncert.io.read.lazy import VariableReader, chunk_part
 from xuncert.io.read.paths import BAND, FilePart, name_input_in_errors
+from xuncert.io.urls import Location
 from xuncert.messages import shortlist
 
 FILE = "file"
@@ -39,7 +39,7 @@ _Named = tuple[str, xr.Dataset]
 
 
 def open_grids(
-    files: Mapping[Path, str], hints: Hints, chunks: Mapping[str, int], observations: bool
+    files: Mapping[Location, str], hints: Hints, chunks: Mapping[str, int], observations: bool
 ) -> tuple[xr.Dataset, Hints]:
     """Open `files`, a format by path. Return the Dataset and the hints that are not yet applied."""
     wanted = hints.observed_variable if observations else hints.variable

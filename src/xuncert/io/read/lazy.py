@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from xuncert.cube.dims import space_dims
 from xuncert.cube.distribution import distribution_coords
 from xuncert.cube.missing import UNSCREENED, file_screen, float_type, storage_of, undeclared
 from xuncert.io.read.paths import FilePart, translate_read_errors
+from xuncert.io.urls import Location, Url
 from xuncert.stats.jit import kernel
 from xuncert.stats.rows import to_rows
 from xuncert.typing import Array
@@ -31,7 +31,7 @@ class VariableReader:
     def __init__(
         self,
         variable: xr.Variable,
-        path: Path,
+        path: Location,
         form: str,
         mask: bool = True,
         nodata: float | None = None,
@@ -43,6 +43,8 @@ class VariableReader:
 
     def __getitem__(self, key: Any) -> Array:
         with translate_read_errors(self.path, self.form):
+            if isinstance(self.path, Url):
+                self.path.restore_copy()
             values = self.variable[key].values
         if self.screen is None:
             return values
@@ -107,18 +109,9 @@ def _in_dask(
     import dask.array as da
     from dask.base import tokenize
 
-    variable, state = part.ds.variables[name], part.path.stat()
+    variable = part.ds.variables[name]
     cuts = tuple(sizes.get(dim, -1) for dim in variable.dims)
-    content = (
-        part.path,
-        part.name,
-        state.st_mtime_ns,
-        state.st_size,
-        name,
-        selection,
-        mask,
-        nodata,
-    )
+    content = (_file_token(part.path), part.name, name, selection, mask, nodata)
     reader = VariableReader(variable, part.path, part.form, mask, nodata)
     data = da.from_array(
         reader,
@@ -134,6 +127,14 @@ def _in_dask(
         kept[UNSCREENED] = storage_of(variable)
     attrs = undeclared(variable.attrs) if mask else variable.attrs
     return xr.Variable(variable.dims, data, attrs, kept)
+
+
+def _file_token(path: Location) -> object:
+    """What tells dask that two arrays come from the same state of the same file."""
+    if isinstance(path, Url):
+        return path.token()
+    state = path.stat()
+    return path, state.st_mtime_ns, state.st_size
 
 
 def chunk_sizes(variable: xr.Variable, siblings: int = 1) -> dict[Hashable, int]:

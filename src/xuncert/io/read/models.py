@@ -1,8 +1,7 @@
 """Join the forecasts of several models along `model`."""
 
-import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import xarray as xr
 
@@ -13,6 +12,7 @@ from xuncert.cube.kinds import QUANTILES, is_one_value, kind_of
 from xuncert.cube.levels import levels_of
 from xuncert.cube.model import as_forecast
 from xuncert.errors import InputError
+from xuncert.io.urls import Location
 
 
 def join_models(models: dict[str, xr.Dataset]) -> xr.Dataset:
@@ -39,9 +39,8 @@ def join_models(models: dict[str, xr.Dataset]) -> xr.Dataset:
     return result
 
 
-def name_models(paths: Sequence[Path]) -> list[str]:
+def name_models(paths: Sequence[Location]) -> list[str]:
     """What tells the files apart: `ecmwf` and `gfs`, for `ecmwf_today.nc` and `gfs_today.nc`."""
-    texts = [str(path.with_suffix("")).replace(os.sep, "_").replace("-", "_") for path in paths]
-    words = [text.split("_") for text in texts]
+    words = [re.split(r"[-_/\\]", str(path).removesuffix(path.suffix)) for path in paths]
     shared = set.intersection(*map(set, words))
     return ["_".join(word for word in each if word not in shared) or each[-1] for each in words]

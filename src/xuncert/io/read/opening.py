@@ -4,7 +4,6 @@ import contextlib
 import os
 import warnings
 from collections.abc import Hashable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -25,12 +24,18 @@ from xuncert.io.read.grids import open_grids
 from xuncert.io.read.models import join_models
 from xuncert.io.read.paths import TABLES, Paths, format_of, input_files, name_input_in_errors
 from xuncert.io.read.tables import read_table
+from xuncert.io.urls import Location, StorageOptions, with_storage_options
 from xuncert.messages import shortlist
 
 
 @document_hints
 def open_forecast(
-    path: Paths, observed: Any = None, *, chunks: Mapping[str, int] | None = None, **hints: Any
+    path: Paths,
+    observed: Any = None,
+    *,
+    chunks: Mapping[str, int] | None = None,
+    storage_options: StorageOptions = None,
+    **hints: Any,
 ) -> xr.Dataset:
     """Open gridded files, tables or points as a forecast.
 
@@ -38,11 +43,13 @@ def open_forecast(
     shapefile and GeoJSON.
 
     Args:
-        path: A file, a glob, a folder or a list. Files may hold one init, step, level or member
-            each. If their content does not say which, their names must (`rain_2025_q10.tif`).
+        path: A file, a glob, a folder or a list, local or as URLs. Files may hold one init, step,
+            level or member each. If their content does not say which, their names must
+            (`rain_2025_q10.tif`).
         observed: The observations, if they are stored elsewhere: paths, or data in memory.
         chunks: Dask chunk sizes by the data model's dims, as in `{"y": 500}`. By default they
             follow the file's layout.
+        storage_options: fsspec's options for URLs, such as `{"anon": True}` or credentials.
         **hints: Facts that the files do not state. They are listed below.
 
     Returns:
@@ -60,6 +67,7 @@ def open_forecast(
         {'step': 1, 'site': 2, 'quantile': 2}
     """
     given = Hints(**hints)
+    path, observed = with_storage_options((path, observed), storage_options)
     if not isinstance(chunks, Mapping | None):
         raise OptionError(f"chunks= takes sizes by dim, as in {{'y': 500}}, but got {chunks!r}.")
     if given.models:
@@ -97,7 +105,7 @@ def open_forecast(
     return ds
 
 
-def _names_in_file(file: Path, hints: Hints) -> list[Hashable]:
+def _names_in_file(file: Location, hints: Hints) -> list[Hashable]:
     """The names in an input's first file. What is wrong with it is reported when it is opened."""
     names: list[Hashable] = []
     with contextlib.suppress(InputError, OptionError), warnings.catch_warnings():
@@ -111,7 +119,7 @@ def _names_in_file(file: Path, hints: Hints) -> list[Hashable]:
 
 
 def open_files(
-    files: list[Path], hints: Hints, chunks: Mapping[str, int], observations: bool
+    files: list[Location], hints: Hints, chunks: Mapping[str, int], observations: bool
 ) -> tuple[xr.Dataset | pd.DataFrame, Hints]:
     check_limit(len(files), MAX_FILES, "files", "Open fewer, or join them first.")
     forms = {file: format_of(file) for file in files}

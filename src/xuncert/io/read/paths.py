@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +12,13 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.errors import InputError, XuncertError
+from xuncert.io.urls import (
+    ZARR_MARKS,
+    Location,
+    Url,
+    absolute,
+    locate,
+)
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -42,8 +49,8 @@ _SIGNATURES = {
 _SIDECARS = (".aux.xml", ".ovr", ".qml", ".tfw", ".prj", ".idx", ".shx", ".dbf", ".cpg", ".qix")
 
 
-def input_files(paths: Paths) -> list[Path]:
-    """Expand a path, a glob, a folder or a list of these to absolute paths.
+def input_files(paths: Paths) -> list[Location]:
+    """Expand a path, a glob, a folder or a list of these to absolute paths and URLs.
 
     A list keeps its order. The files of a glob or folder are sorted by name, with 2 before 10.
     """
@@ -54,10 +61,10 @@ def input_files(paths: Paths) -> list[Path]:
             f"Expected a path, a glob or a list of paths, but got a {type(paths).__name__} with "
             "none. For data in memory, use as_forecast()."
         )
-    return list(dict.fromkeys(file for name in named for file in _expand(Path(name))))
+    return list(dict.fromkeys(file for name in named for file in _expand(locate(name))))
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Location) -> str:
     """Detect a file's format from its first bytes, or else from its name."""
     if path.is_dir():
         return "Zarr"
@@ -73,32 +80,46 @@ def format_of(path: Path) -> str:
     )
 
 
-def format_by_name(path: Path) -> str | None:
+def format_by_name(path: Location) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _expand(name: Path) -> list[Path]:
-    path = name.expanduser().absolute()
-    if path.is_dir() and not _is_zarr(path):
+def _expand(name: Location) -> list[Location]:
+    path = absolute(name)
+    found: list[Location]
+    if not _exists(path):
+        found = [match for match in _matches(name) if not match.name.endswith(_SIDECARS)]
+        is_glob = name.is_glob if isinstance(name, Url) else glob.has_magic(str(name))
+        fault = "matches no file" if is_glob else "does not exist"
+    elif path.is_dir() and not _is_zarr(path):
         found = [p for p in path.iterdir() if p.suffix.lower() in FORMATS and p.name[0] not in ".~"]
         found = [p for p in found if format_by_name(p) not in _OFTEN_BESIDE_DATA] or found
         fault = f"holds no {_FORMAT_NAMES} file"
-    elif os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        return [path]
     else:
-        matches = glob.glob(str(name.expanduser()), recursive=True)  # noqa: PTH207
-        found = [Path(match).absolute() for match in matches if not match.endswith(_SIDECARS)]
-        fault = "matches no file" if glob.has_magic(str(name)) else "does not exist"
+        return [path]
     if not found:
         raise InputError(f"{name} {fault}.")
     return sorted(found, key=_natural_sort_key)
 
 
-def _is_zarr(folder: Path) -> bool:
-    return folder.suffix == ".zarr" or any((folder / n).exists() for n in ("zarr.json", ".zgroup"))
+def _exists(path: Location) -> bool:
+    if isinstance(path, Url):
+        return "*" not in str(path) and path.exists()
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
 
 
-def _natural_sort_key(path: Path) -> list[str]:
+def _matches(pattern: Location) -> Sequence[Location]:
+    if isinstance(pattern, Url):
+        return pattern.matches() if pattern.is_glob else []
+    names = glob.glob(str(pattern.expanduser()), recursive=True)  # noqa: PTH207
+    return [Path(name).absolute() for name in names]
+
+
+def _is_zarr(folder: Location) -> bool:
+    return folder.suffix == ".zarr" or any((folder / mark).exists() for mark in ZARR_MARKS)
+
+
+def _natural_sort_key(path: Location) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
@@ -106,7 +127,7 @@ _EXTRAS = {"GRIB": "grib", "Parquet": "parquet", **dict.fromkeys(VECTORS, "vecto
 
 
 @contextlib.contextmanager
-def translate_read_errors(path: Path, form: str) -> Iterator[None]:
+def translate_read_errors(path: Location, form: str) -> Iterator[None]:
     """Raise `InputError` for any failure: on a damaged file, backends raise errors of any type."""
     try:
         yield
@@ -141,7 +162,7 @@ class FilePart(NamedTuple):
     """An opened file, or one band of a GeoTIFF."""
 
     ds: xr.Dataset
-    path: Path
+    path: Location
     form: str
     name: str
     """The name of the file or band, which may hold a level or a step."""

@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import mmap
+import os
 import re
 import statistics
 import unicodedata
@@ -35,6 +36,7 @@ from xuncert.io.read.paths import (
     name_input_in_errors,
     translate_read_errors,
 )
+from xuncert.io.urls import locate
 from xuncert.messages import shortlist
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -69,7 +71,7 @@ class _Dialect(NamedTuple):
 
 
 def read_table(
-    path: str | Path, hints: Hints | None = None, *, sites: bool = False
+    path: str | os.PathLike[str], hints: Hints | None = None, *, sites: bool = False
 ) -> pd.DataFrame:
     """Read a table. The points of a vector file become `x` and `y`, with the CRS in `attrs`.
 
@@ -82,18 +84,19 @@ def read_table(
     form = format_of(file)
     if more or form not in TABLES:
         found = f"{len(more) + 1} files" if more else form
-        raise InputError(f"{path} must be one table ({shortlist(TABLES)}), but is {found}.")
+        raise InputError(f"{locate(path)} must be one table ({shortlist(TABLES)}), but is {found}.")
     with name_input_in_errors(file.name), translate_read_errors(file, form):
+        local = Path(file)
         if form == "Parquet":
-            return pd.read_parquet(file)
+            return pd.read_parquet(local)
         if form in VECTORS:
-            return _read_points(file, hints)
+            return _read_points(local, hints)
         if form == "Excel":
-            return _read_text(_sheet_as_text(file, hints), None, hints, sites)
-        with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as stored:
-            packed = file.suffix == ".gz"
+            return _read_text(_sheet_as_text(local, hints), None, hints, sites)
+        with local.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as stored:
+            packed = local.suffix == ".gz"
             data = to_utf8(gzip.decompress(stored) if packed else stored, hints.encoding)
-            return _read_text(data, file if data is stored else None, hints, sites)
+            return _read_text(data, local if data is stored else None, hints, sites)
 
 
 def to_utf8(data: _Bytes, encoding: str | None) -> _Bytes:

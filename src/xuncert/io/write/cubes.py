@@ -5,7 +5,10 @@ lays the file out, with each array contiguous, and workers write their chunks' b
 Zarr has a file per chunk, which the worker that computed the chunk writes.
 """
 
+import contextlib
 import shutil
+import tempfile
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,24 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
 
 from xuncert.blocks import Plan, run
 from xuncert.errors import OutputError
+from xuncert.io.urls import ZARR_MARKS, Location, StorageOptions, Url, locate
 from xuncert.io.write.cf import cf_dataset
 from xuncert.io.write.chunk_writes import Corner, DiskArray, write_chunks
-from xuncert.io.write.targets import Labelled, StrPath, absolute_path, atomic_write, require_room
+from xuncert.io.write.remote import as_output_error, copy_files, remote_draft
+from xuncert.io.write.targets import (
+    Labelled,
+    StrPath,
+    absolute_path,
+    atomic_write,
+    refuse_inputs,
+    require_room,
+)
 from xuncert.typing import Array
 
 _SMALL = 1 << 20
 """Arrays in memory with fewer values than this are simply handed to the library."""
+_PutInto = Callable[[str], Callable[[Array, Corner], None]]
+"""From an array's name to the function that stores a chunk of it."""
 
 
 def to_netcdf(obj: Labelled, path: StrPath) -> list[Path]:
@@ -104,35 +118,73 @@ def _locate_arrays(path: Path, arrays: dict[str, Any]) -> dict[str, DiskArray]:
         return {n: DiskArray(path, a.id.get_offset(), a.shape, a.dtype) for n, a in found.items()}
 
 
-def to_zarr(obj: Labelled, path: StrPath) -> list[Path]:
+def to_zarr(obj: Labelled, path: StrPath, storage_options: StorageOptions = None) -> list[Location]:
     """Save `obj` as a Zarr store with CF metadata, in format 2, which every reader opens."""
-    return run(write_zarr(obj, path))
+    return run(write_zarr(obj, locate(path, storage_options)))
 
 
-def write_zarr(obj: Labelled, path: StrPath) -> Plan[list[Path]]:
+def write_zarr(obj: Labelled, path: StrPath) -> Plan[list[Location]]:
     """`to_zarr` as a plan of one pass, or of none if `obj` is in memory."""
-    import zarr
-
-    _refuse_other_folder(absolute_path(path))
-    ds = cf_dataset(obj)
+    ds, place = cf_dataset(obj), locate(path)
     lazy = {name: _chunk_evenly(v) for name, v in ds.variables.items() if v.chunks is not None}
     for name, variable in lazy.items():
         ds.variables[name].data = variable.data
-    with atomic_write(path, obj) as draft:
-        ds.to_zarr(draft, compute=False, zarr_format=2, consolidated=True)
-        arrays = zarr.open_group(draft, mode="r+")
-        puts = {name: partial(_put_zarr_chunk, draft, arrays[str(name)]) for name in lazy}
+    draft = (
+        _remote_store(ds, place, obj) if isinstance(place, Url) else _local_store(ds, place, obj)
+    )
+    with draft as put_into:
         if lazy:
-            yield [write_chunks(variable.data, puts[name]) for name, variable in lazy.items()]
-    return [Path(path)]
+            yield [write_chunks(v.data, put_into(str(name))) for name, v in lazy.items()]
+    return [place]
 
 
-def _put_zarr_chunk(draft: Path, array: Any, values: Array, corner: Corner) -> None:
+def _write_all_but_chunks(ds: xr.Dataset, folder: Path) -> None:
+    """Write the metadata and the arrays that are in memory."""
+    ds.to_zarr(folder, compute=False, zarr_format=2, consolidated=True)
+
+
+@contextlib.contextmanager
+def _local_store(ds: xr.Dataset, path: Path, source: Labelled) -> Iterator[_PutInto]:
+    import zarr
+
+    _refuse_other_folder(absolute_path(path))
+    with atomic_write(path, source) as draft:
+        _write_all_but_chunks(ds, draft)
+        arrays = zarr.open_group(draft, mode="r+")
+        yield lambda name: partial(_put_local_chunk, draft, arrays[name])
+
+
+@contextlib.contextmanager
+def _remote_store(ds: xr.Dataset, url: Url, source: Labelled) -> Iterator[_PutInto]:
+    import zarr
+
+    from xuncert.io.urls.zarr_store import UrlStore
+
+    with remote_draft(url) as draft:
+        refuse_inputs([url], source)
+        with tempfile.TemporaryDirectory() as name, as_output_error(url):
+            _write_all_but_chunks(ds, folder := Path(name))
+            files = (file for file in folder.rglob("*") if file.is_file())
+            copy_files(folder, draft, [file.relative_to(folder).as_posix() for file in files])
+            arrays = zarr.open_group(UrlStore(draft, read_only=False), mode="r+", zarr_format=2)
+        yield lambda name: partial(_put_remote_chunk, url, arrays[name])
+
+
+def _put_chunk(array: Any, values: Array, corner: Corner) -> None:
+    array[tuple(slice(i, i + n) for i, n in zip(corner, values.shape, strict=True))] = values
+
+
+def _put_local_chunk(draft: Path, array: Any, values: Array, corner: Corner) -> None:
     try:
-        array[tuple(slice(i, i + n) for i, n in zip(corner, values.shape, strict=True))] = values
+        _put_chunk(array, values, corner)
     finally:
         if not (draft / ".zgroup").exists():  # the write has failed, and Zarr remade the folders
             shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def _put_remote_chunk(url: Url, array: Any, values: Array, corner: Corner) -> None:
+    with as_output_error(url):
+        _put_chunk(array, values, corner)
 
 
 def _chunk_evenly(variable: xr.Variable) -> xr.Variable:
@@ -142,7 +194,7 @@ def _chunk_evenly(variable: xr.Variable) -> xr.Variable:
 
 def _refuse_other_folder(path: Path) -> None:
     names = {entry.name for entry in path.iterdir()} if path.is_dir() else set()
-    if names and not names & {".zgroup", "zarr.json"}:
+    if names and names.isdisjoint(ZARR_MARKS):
         raise OutputError(
             f"{path} is a folder with other files in it, and a Zarr store would replace them. "
             f"Name the store itself, as in {path / 'forecast.zarr'}."

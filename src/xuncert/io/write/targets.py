@@ -15,6 +15,7 @@ import xarray as xr
 
 from xuncert.cube.dims import as_dataset
 from xuncert.errors import OutputError
+from xuncert.io.urls import Location, Url, absolute, locate
 from xuncert.io.write.keeper import IsOwn, current_keeper
 
 StrPath = str | os.PathLike[str]
@@ -95,24 +96,29 @@ def require_room(draft: Path, size: int) -> None:
 
 
 def absolute_path(path: StrPath) -> Path:
-    """Make a path absolute, because workers may have another working folder."""
-    return Path(path).expanduser().absolute()
+    """The absolute path of an output that must be local."""
+    if isinstance(place := absolute(path), Url):
+        raise OutputError(
+            f"{place} is a URL, and only Zarr can be written to one: use to_zarr(), or --zarr-out "
+            "in a command. Write this output to a local path, and upload it."
+        )
+    return place
 
 
-def refuse_inputs(paths: Iterable[Path], source: Labelled | None) -> None:
+def refuse_inputs(paths: Iterable[Location], source: Labelled | None) -> None:
     """Raise if one of the paths is, or holds, a file that `source` came from or still reads."""
     existing = {path.resolve(): path for path in paths if path.exists()}
     if source is None or not existing:
         return
     for read in _inputs_of(source):
-        for place in existing.keys() & {read, *read.parents}:
+        for place in existing.keys() & {read, *(read.parents if isinstance(read, Path) else ())}:
             raise OutputError(
                 f"{existing[place]} is an input of what is being written, "
                 "and inputs are never overwritten. Choose another path."
             )
 
 
-def _inputs_of(obj: Labelled) -> set[Path]:
+def _inputs_of(obj: Labelled) -> set[Location]:
     variables = as_dataset(obj).variables
     names = {part.encoding.get("source") for part in (obj, *variables.values())}
     names |= {*obj.encoding.get("sources", ())}
@@ -123,7 +129,7 @@ def _inputs_of(obj: Labelled) -> set[Path]:
     graph: Any = obj.__dask_graph__()  # type: ignore[no-untyped-call]
     if graph:
         finder.dump([graph.layers[name] for name, uses in graph.dependencies.items() if not uses])
-    return {Path(name).resolve() for name in names | finder.paths if isinstance(name, str | Path)}
+    return {locate(n).resolve() for n in names | finder.paths if isinstance(n, str | Location)}
 
 
 class _PathFinder(cloudpickle.Pickler):  # type: ignore[misc]
@@ -131,12 +137,12 @@ class _PathFinder(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO())
-        self.paths: set[str | Path] = set()
+        self.paths: set[str | Location] = set()
 
     def persistent_id(self, obj: object) -> int | None:
-        if isinstance(obj, Path) or (isinstance(obj, str) and _looks_like_a_path(obj)):
+        if isinstance(obj, Location) or (isinstance(obj, str) and _looks_like_a_path(obj)):
             self.paths.add(obj)
-        return 0 if isinstance(obj, np.ndarray | Path) else None
+        return 0 if isinstance(obj, np.ndarray | Location) else None
 
 
 def _looks_like_a_path(text: str) -> bool:

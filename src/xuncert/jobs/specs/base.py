@@ -1,32 +1,41 @@
 """What the descriptions of all jobs share: data sets, the cluster, and the base class `Job`."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     Field,
+    PlainSerializer,
+    PlainValidator,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from xuncert.cube.hints import Hints
+from xuncert.io.urls import Location, Url, absolute, locate
+from xuncert.jobs.specs.storage import Storage
 from xuncert.messages import suggestion
 from xuncert.options import Many, Spec, option
 
 
-def _absolute(path: Path, info: ValidationInfo) -> Path:
-    """Workers have another working folder, and a catalog's paths start at the catalog."""
-    return (Path((info.context or {}).get("folder", "")) / path.expanduser()).absolute()
+def _absolute(name: Any, info: ValidationInfo) -> Location:
+    """A catalog's paths start at the catalog."""
+    if not isinstance(name, str | os.PathLike):
+        raise ValueError("it takes a path or a URL")
+    place = locate(name)
+    if isinstance(place, Url) or (place := place.expanduser()).is_absolute():
+        return place
+    return absolute((info.context or {}).get("folder", Path()) / place.as_posix())
 
 
-File = Annotated[Path, AfterValidator(_absolute)]
+File = Annotated[Location, PlainValidator(_absolute), PlainSerializer(str, when_used="json")]
 
 
-class Source(Spec):
+class Source(Storage):
     """A data set: where it is, how to read it, and whose it is."""
 
     path: Many[File] = Field(default_factory=list)
@@ -41,7 +50,7 @@ class Source(Spec):
     @classmethod
     def _gather_hints(cls, data: Any, handler: Any) -> Any:
         """A bare path is a data set, and hints stand beside the other keys."""
-        if isinstance(data, str | Path | list):
+        if isinstance(data, str | Location | list):
             data = {"path": data}
         if isinstance(data, Mapping):
             own = {key: value for key, value in data.items() if key not in Hints.model_fields}
@@ -53,6 +62,7 @@ class Source(Spec):
         source = handler(data)
         if bool(source.path) == bool(source.example):
             raise ValueError("a data set needs a path")
+        _give_storage_options(source)
         return source
 
     @property
@@ -104,7 +114,7 @@ class Cluster(Spec):
         return self
 
 
-class Job(Spec):
+class Job(Storage):
     """What every kind of job has. `module` names the module in `xuncert.jobs` that runs it."""
 
     module: ClassVar[str]
@@ -113,17 +123,29 @@ class Job(Spec):
     description: str = ""
     cluster: Cluster = Field(default_factory=Cluster)
 
-    def paths(self) -> list[Path]:
+    @model_validator(mode="after")
+    def _with_storage_options(self) -> Self:
+        _give_storage_options(self)
+        return self
+
+    def paths(self) -> list[Location]:
         """Every path that the job reads."""
-        return list(_paths_in(self))
+        return list(_paths_in([value for key, value in self if key != "zarr_out"]))
 
     def settings(self) -> dict[str, Any]:
         """All that the results depend on, beside the files' content."""
         return self.model_dump(mode="json", exclude={"description", "cluster"}, warnings=False)
 
 
-def _paths_in(value: Any) -> Iterator[Path]:
-    if isinstance(value, Path):
+def _give_storage_options(spec: Storage) -> None:
+    """A data set is validated before its job, so its own options come first."""
+    for path in _paths_in(spec):
+        if isinstance(path, Url):
+            path.add_defaults(spec.storage_options)
+
+
+def _paths_in(value: Any) -> Iterator[Location]:
+    if isinstance(value, Location):
         yield value
     elif isinstance(value, BaseModel | Mapping):
         yield from _paths_in(list(dict(value).values()))

@@ -1,11 +1,13 @@
 """The descriptions of the jobs on forecasts: `fit`, `calibrate`, `update` and `verify`."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SkipValidation, create_model, model_validator
 
 from xuncert.calibration.interface import FitOptions
 from xuncert.calibration.methods import METHODS, method_options
+from xuncert.io.urls import Url
 from xuncert.jobs.specs.base import File, Job, Source
 from xuncert.jobs.specs.totals import TotalSettings
 from xuncert.options import Many, Number, Pair, Spec, option
@@ -63,6 +65,19 @@ class CalibrateSettings(FitSettings):
     format: Literal["netcdf", "zarr"] = option(
         "Write forecast.nc (netcdf) or forecast.zarr.", "netcdf"
     )
+    zarr_out: File | None = option("The URL of a folder for forecast.zarr and scenarios.zarr.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _zarr_out_is_zarr(cls, data: Any) -> Any:
+        is_remote = isinstance(data, Mapping) and data.get("zarr_out")
+        return {"format": "zarr", **data} if is_remote else data
+
+    @model_validator(mode="after")
+    def _check_zarr_out(self) -> Self:
+        if self.zarr_out and (self.format != "zarr" or not isinstance(self.zarr_out, Url)):
+            raise ValueError("zarr_out is a URL such as s3://bucket/run, for the format zarr")
+        return self
 
 
 class FitJob(FitSettings, TotalSettings, Job):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from xuncert.cube.hints import Regrid
+from xuncert.io.urls import is_url
 from xuncert.jobs.specs.base import File, Job, Source
 from xuncert.jobs.specs.totals import ZoneSettings
 from xuncert.options import Limits, Many, Number, Pair, option, parse_none, split_commas
@@ -32,7 +33,10 @@ def _split_pairs(value: Any) -> Any:
     if isinstance(value, Mapping):
         return list(value.items())
     listed = value if isinstance(value, list | tuple) else [value]
-    return [item.split("=", 1) if "=" in str(item) else (None, item) for item in listed]
+    return [
+        item.split("=", 1) if "=" in str(item) and not is_url(item) else (None, item)
+        for item in listed
+    ]
 
 
 def _parse_value(value: Any) -> Any:

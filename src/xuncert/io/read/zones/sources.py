@@ -13,6 +13,10 @@ from xuncert.cube.limits import check_limit
 from xuncert.errors import InputError, OptionError
 from xuncert.io.features import Features
 from xuncert.io.read.paths import FORMATS, translate_read_errors
+from xuncert.io.urls import (
+    Location,
+    absolute,
+)
 from xuncert.messages import shortlist, suggestion
 
 MAX_ZONES = 1_000_000
@@ -38,7 +42,7 @@ def read_zones(source: ZoneSource, id_column: str | None = None, layer: str | No
     """
     file = None
     if isinstance(source, str | os.PathLike):
-        file = Path(source).expanduser().absolute()
+        file = absolute(source)
         source = _read_file(file, layer)
     if isinstance(source, xr.DataArray) and id_column is not None:
         raise OptionError("zone_id= names an attribute, and a raster has none. Leave it out.")
@@ -58,7 +62,7 @@ def check_zone_count(count: int) -> None:
         raise InputError("There are no zones: the features or labels are empty.")
 
 
-def _read_file(path: Path, layer: str | None) -> Any:
+def _read_file(path: Location, layer: str | None) -> Any:
     if not path.exists():
         raise InputError(f"The zones {path} do not exist.")
     form = FORMATS.get(path.suffix.lower(), "a vector file")
@@ -73,13 +77,13 @@ def _read_file(path: Path, layer: str | None) -> Any:
         except ImportError:
             raise InputError(f"{path} needs an extra: pip install 'xuncert[vector]'") from None
         if form == "Parquet" or path.suffix.lower() == ".geoparquet":
-            return geopandas.read_parquet(path)
-        names = geopandas.list_layers(path).dropna()["name"].tolist()
+            return geopandas.read_parquet(Path(path))
+        names = geopandas.list_layers(Path(path)).dropna()["name"].tolist()
         chosen = _choose_layer(path, names, layer)
-        return geopandas.read_file(path, layer=chosen, rows=MAX_ZONES + 1)
+        return geopandas.read_file(Path(path), layer=chosen, rows=MAX_ZONES + 1)
 
 
-def _choose_layer(path: Path, names: list[str], layer: str | None) -> str:
+def _choose_layer(path: Location, names: list[str], layer: str | None) -> str:
     if not names:
         raise InputError(f"{path} holds no shapes, so it cannot serve as zones.")
     if layer is not None and layer not in names:
