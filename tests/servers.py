@@ -93,7 +93,8 @@ class _Handler(SimpleHTTPRequestHandler):
         if not (asked and web.ranges and file.is_file()):
             web.sent += file.stat().st_size if file.is_file() and self.command == "GET" else 0
             return super().send_head()
-        data = file.read_bytes()[int(asked[1]) : int(asked[2]) + 1]
+        with file.open("rb") as content:
+            data = content.read(int(asked[2]) + 1 - content.seek(int(asked[1])))
         web.sent += len(data)
         self.send_response(206)
         self.send_header("Content-Length", str(len(data)))

@@ -46,6 +46,16 @@ def test_a_job_from_and_to_urls_resumes_until_something_changes(ds, served, web,
     assert "earlier run" not in run(*run_with)
 
 
+def test_a_place_that_cannot_be_written_is_refused_before_the_fit(ds, served, s3):
+    ds.to_netcdf("a.nc")
+    s3.refuses = lambda method, path: method == "PUT" and "locked" in path
+    for place, cause in [("s3://absent", "bucket does not"), (f"{s3.bucket}/locked", "refused")]:
+        options = "--storage-options", json.dumps(s3.options)
+        result = command("calibrate", "a.nc", "--zarr-out", place, *options, ok=False)
+        assert cause in result.err
+        assert "started" not in result.err
+
+
 def test_a_server_that_does_not_date_its_files_is_never_resumed_from(ds, served, web):
     from xuncert.io.urls import locate
     from xuncert.jobs.record import signature

@@ -103,6 +103,13 @@ def test_a_machine_without_the_temporary_copy_fetches_its_own(ds, served, web):
     assert_same(pickle.loads(sent), served / "a.tif")
 
 
+def test_another_process_does_not_take_a_store_in_memory_for_empty(ds, tmp_path, monkeypatch):
+    (url,) = ds.uncert.to_zarr(f"memory://{tmp_path.name}/a.zarr")
+    found = open_forecast(url)
+    monkeypatch.setattr("xuncert.io.urls.url._PROCESS", "a worker")
+    assert_fails("Workers cannot reach", found.compute)
+
+
 def test_a_changed_file_is_read_anew(ds, served, s3):
     for shift in (0, 1):
         (ds + shift).to_netcdf(served / "a.nc")

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from xuncert.errors import OutputError, XuncertError
 from xuncert.io.urls import Location, Url
 from xuncert.io.write.keeper import IsOwn, Keeper, kept_by, set_aside
-from xuncert.io.write.remote import check_replaceable
+from xuncert.io.write.remote import check_writable
 from xuncert.io.write.targets import absolute_path
 from xuncert.jobs.record import Record, digest, signature
 from xuncert.jobs.sources import open_calibration
@@ -64,7 +64,7 @@ class Workspace(Keeper):
         if self.zarr_folder is None:
             return self.path(name)
         self._refuse_input(url := self.zarr_folder / name)
-        check_replaceable(url)
+        check_writable(url)
         return url
 
     def make_way(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:

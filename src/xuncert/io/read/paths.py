@@ -110,7 +110,8 @@ def _exists(path: Location) -> bool:
 
 def _matches(pattern: Location) -> Sequence[Location]:
     if isinstance(pattern, Url):
-        return pattern.matches() if pattern.is_glob else []
+        found = pattern.matches() if pattern.is_glob else []
+        return [url for url in found if not url.name.startswith(".")]
     names = glob.glob(str(pattern.expanduser()), recursive=True)  # noqa: PTH207
     return [Path(name).absolute() for name in names]
 

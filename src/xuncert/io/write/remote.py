@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from xuncert.errors import InputError, OutputError
 from xuncert.io.urls import Location, Url
+from xuncert.io.urls.failures import MissingError
 
 _SEAL = ".xuncert"
 """A file in the store with a hash of the others' sizes and stamps; empty while they are copied."""
@@ -19,7 +20,25 @@ _ROOT = (".zmetadata", ".zgroup")
 _TRANSFERS = 16
 
 
-def check_replaceable(store: Url) -> list[str]:
+def check_writable(store: Url) -> None:
+    """Fail now if writing the store later would be refused."""
+    drafts = _start_drafts(store)
+    with as_output_error(store):
+        drafts.remove()
+
+
+def _start_drafts(store: Url) -> Url:
+    _check_replaceable(store)
+    drafts = store.parent / f".xuncert-{secrets.token_hex(6)}.part"
+    with as_output_error(store):
+        try:
+            (drafts / "new" / _SEAL).write_bytes(b"")
+        except MissingError:
+            raise InputError("its bucket does not exist. Create it, or check its name.") from None
+    return drafts
+
+
+def _check_replaceable(store: Url) -> list[str]:
     """Refuse a place that holds anything but an unchanged store of xuncert's. List its files."""
     if store.is_web or store.is_glob or "::" in str(store):
         raise OutputError(
@@ -41,14 +60,11 @@ def check_replaceable(store: Url) -> list[str]:
 @contextlib.contextmanager
 def remote_draft(store: Url) -> Iterator[Url]:
     """Yield a folder to write to, and copy it to `store` if the block succeeds."""
-    check_replaceable(store)
-    drafts = store.parent / f".xuncert-{secrets.token_hex(6)}.part"
+    drafts = _start_drafts(store)
     new, old, holds_only_copy = drafts / "new", drafts / "old", False
     try:
-        with as_output_error(store):
-            (new / _SEAL).write_bytes(b"")
         yield new
-        earlier = check_replaceable(store)
+        earlier = _check_replaceable(store)
         with as_output_error(store):
             copy_files(store, old, earlier)
             try:
@@ -57,7 +73,10 @@ def remote_draft(store: Url) -> Iterator[Url]:
                 holds_only_copy = False
             except BaseException:
                 with contextlib.suppress(InputError):
-                    _replace(store, old) if earlier else store.remove()
+                    if earlier:
+                        _replace(store, old)
+                    else:
+                        store.remove()
                     holds_only_copy = False
                 raise
     except OutputError as error:
