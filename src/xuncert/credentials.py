@@ -2,28 +2,33 @@
 
 import re
 
-QUERY = re.compile(r"[?#][^/=]*=.*|\?[^/.?*]{8,}$", re.DOTALL)
-"""A query has a `=` or is one long token, which tells it from the `?` of a glob."""
 _LOGIN = re.compile(
-    r"""(?<=:/)(/?+)(?:
-        [^/:\[]*:(?!\d+(?:[/?]|$)).*@  # user:password@, where the password may hold any character
-        | [^/?]*@                      # token@
+    r"""^(?P<scheme>[^/]*:/+)(?:
+        [^/:\[]*:(?!\d+(?:[/?]|$))[^@]*@(?:[^?\#]*@)?  # user:password@, which may hold / ? or @
+        | [^/?]*@                                      # token@
     )""",
-    re.DOTALL | re.VERBOSE,
+    re.VERBOSE,
 )
+_WEB_QUERY = re.compile(r"[?#].*", re.DOTALL)
+_OTHER_QUERY = re.compile(r"\?[^/=]*=.*", re.DOTALL)
+"""Its `=` tells it from the `?` of a glob."""
+
+
+def links_of(url: str) -> list[str]:
+    """The URLs in a chain such as `zip://a.nc::https://host/a.zip`."""
+    return re.split(r"::(?=\w+://)", url)
+
+
+def query_of(link: str) -> str:
+    """The query with its `?`, or nothing."""
+    pattern = _WEB_QUERY if re.match("https?:", link, re.IGNORECASE) else _OTHER_QUERY
+    return found[0] if (found := pattern.search(_LOGIN.sub("", link))) else ""
 
 
 def public_url(url: str) -> str:
-    """The URL as it may be shown. It may be a chain, such as `zip://a.nc::https://host/a.zip`."""
-    links = re.split(r"::(?=\w+://)", url)
-    return "::".join(_public_link(link) for link in links)
-
-
-def _public_link(link: str) -> str:
-    query = QUERY.search(link)
-    if query and "/" in link[: query.start()].partition("//")[2]:  # so it is not in a password
-        link = link[: query.start()]
-    return QUERY.sub("", _LOGIN.sub(r"\1", link, count=1))
+    """The URL, or chain of them, as it may be shown."""
+    links = (link.removesuffix(query_of(link)) for link in links_of(url))
+    return "::".join(_LOGIN.sub(r"\g<scheme>", link) for link in links)
 
 
 def without_credentials(text: str) -> str:

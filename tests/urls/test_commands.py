@@ -18,7 +18,8 @@ from xuncert.jobs.specs.storage import parse_storage_options
 
 def test_a_job_from_and_to_urls_resumes_until_something_changes(ds, served, web, s3):
     def upload(history):
-        history.uncert.to_zarr(f"{s3.bucket}/history.zarr", s3.options)
+        history.to_zarr(served / "history.zarr", mode="w", zarr_format=2)
+        s3.fs.put(f"{served}/history.zarr/", f"{s3.bucket}/history.zarr", recursive=True)
 
     def run(*more):
         result = command("run", "job", "--storage-options", f"s3.secret={SECRET}", *more)

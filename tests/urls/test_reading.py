@@ -14,7 +14,7 @@ import pytest
 import shapely
 import xarray as xr
 import zoning
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from servers import LOGIN, SECRET, assert_no_secret
 from synthetic import normal_forecast
@@ -195,13 +195,15 @@ def test_other_failures_name_their_cause(web, served, monkeypatch):
 
 @given(
     st.sampled_from(["https://ann:{}@host:81/a/b.nc", "zip://b.nc::sftp://ann:{}@host/a.zip"]),
-    st.text("/?#@:=&% az", max_size=5),
+    st.tuples(st.text("/?#:=&%* a", max_size=4), st.text("@/:=* a", max_size=3)).map("".join),
 )
-def test_a_password_may_hold_any_character(pattern, extra):
+@example("https://ann:{}@host/b.nc", "/?=")
+def test_a_password_or_a_query_may_hold_the_marks_of_a_url(pattern, extra):
     url = locate(pattern.format(f"{SECRET}{extra}{SECRET}"))
     assert (str(url), url.name) == (pattern.replace("ann:{}@", ""), "b.nc")
     signed = locate(f"https://host/b.nc?user=ann@x&sig={SECRET}{quote(extra)}")
-    assert (str(signed), signed.name) == ("https://host/b.nc", "b.nc")
+    both = locate(f"https://{LOGIN}@host/b.nc?a.{SECRET}@{SECRET}{extra}")
+    assert str(signed) == str(both) == "https://host/b.nc"
 
 
 @pytest.mark.parametrize("url", ["s3://b/a@2/run_?.nc", "http://[::1]:80/a.nc", "http://h:1/a@b"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from servers import SECRET, assert_no_secret
+from synthetic import normal_forecast
 
 import xuncert
 from xuncert import OutputError, open_forecast
@@ -13,7 +14,9 @@ from xuncert import OutputError, open_forecast
 
 @pytest.fixture
 def ds(ds):
-    return ds[["forecast"]].isel(init=[0, 1]).chunk(init=1)
+    """With few coordinates, since each costs the server several requests."""
+    bare = ds[["forecast"]].isel(init=[0, 1]).drop_vars(["init", "step", "y", "x", "spatial_ref"])
+    return bare.chunk(init=1)
 
 
 def objects(s3):
@@ -76,8 +79,9 @@ def test_a_failed_write_loses_nothing(ds, s3):
 
 @pytest.mark.parametrize("as_path", [str, Path])
 @pytest.mark.parametrize("kind", ["netcdf", "geotiff", "csv", "geopackage", "report"])
-def test_other_outputs_refuse_a_url(kind, as_path, ds, web):
-    ds, url = ds.isel(init=0, x=slice(2)), as_path(web.with_login("a") + f"?sig={SECRET}")
+def test_other_outputs_refuse_a_url(kind, as_path, web):
+    ds = xuncert.as_forecast(normal_forecast(steps=1, nx=2), crs=32633)
+    url = as_path(web.with_login("a") + f"?sig={SECRET}")
     if kind == "geopackage":
         ds = ds.stack(site=("y", "x")).reset_index("site")
     with pytest.raises(OutputError, match="only Zarr") as caught:

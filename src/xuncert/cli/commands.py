@@ -74,13 +74,8 @@ def calibrate(
         "history": history and source_entry(history, history_observed, hints | history_hints),
         "calibration": calibration,
     }
-    _execute(
-        CalibrateJob.of(
-            files | settings | totals | {"cluster": cluster} | _storage(storage_options)
-        ),
-        out,
-        dry_run,
-    )
+    entry = files | settings | totals | {"cluster": cluster} | _storage(storage_options)
+    _execute(CalibrateJob.of(entry), out, dry_run)
 
 
 @with_options(
@@ -124,11 +119,8 @@ def update(
     from xuncert.jobs.specs.forecasts import UpdateJob
 
     files = {"calibration": calibration, "recent": source_entry(recent, observed, hints)}
-    _execute(
-        UpdateJob.of(files | settings | {"cluster": cluster} | _storage(storage_options)),
-        out,
-        dry_run,
-    )
+    entry = files | settings | {"cluster": cluster} | _storage(storage_options)
+    _execute(UpdateJob.of(entry), out, dry_run)
 
 
 @with_options(
@@ -186,9 +178,8 @@ def run(
     for name in found.names:
         show_heading(name)
         try:
-            _execute(
-                found.job(name, cluster, format, storage), found.folder_of(name, folder), dry_run
-            )
+            entry = found.job(name, cluster, format, storage)
+            _execute(entry, found.folder_of(name, folder), dry_run)
         except Exception as error:  # whatever the cause, the other jobs still run
             show_error(error)
             failed.append(name)
@@ -239,9 +230,8 @@ def map_(
 ) -> None:
     """Map samples of an amount or of classes, with the error and the area of applicability."""
     files = {"points": {"path": points, "decimal": decimal}, **by_kind(covariates or [])}
-    _execute(
-        MapJob.of(files | settings | {"cluster": cluster} | _storage(storage_options)), out, dry_run
-    )
+    entry = files | settings | {"cluster": cluster} | _storage(storage_options)
+    _execute(MapJob.of(entry), out, dry_run)
 
 
 @with_options(hints=Group(HINTS.model, HINTS.heading))

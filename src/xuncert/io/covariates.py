@@ -17,18 +17,11 @@ from xuncert.cube.intake.regrid import warp_to_grid
 from xuncert.cube.intake.variables import band_units
 from xuncert.cube.missing import without_missing
 from xuncert.errors import GridMismatchError, InputError, OptionError
+from xuncert.io.read.errors import name_input_in_errors
 from xuncert.io.read.formats import open_parts
 from xuncert.io.read.lazy import chunk_part
-from xuncert.io.read.paths import (
-    BAND,
-    TABLES,
-    FilePart,
-    Paths,
-    format_by_name,
-    format_of,
-    input_files,
-    name_input_in_errors,
-)
+from xuncert.io.read.parts import BAND, FilePart
+from xuncert.io.read.paths import TABLES, Paths, format_by_name, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.io.urls import Location, StorageOptions, locate, with_storage_options
 from xuncert.messages import suggestion
@@ -211,13 +204,13 @@ def _read_all(paths: Paths | Mapping[str, Paths], nodata: float | None, crs: Any
     layers = [
         each for name, file in _named_files(paths) for each in _read_layers(file, name, nodata)
     ]
-    return [
-        (
-            name,
-            a if crs is None or crs_of(a) else with_crs(a.to_dataset(name="a"), "a", str(crs))["a"],
-        )
-        for name, a in layers
-    ]
+    return [(name, _with_default_crs(layer, crs)) for name, layer in layers]
+
+
+def _with_default_crs(layer: xr.DataArray, crs: Any) -> xr.DataArray:
+    if crs is None or crs_of(layer):
+        return layer
+    return with_crs(layer.to_dataset(name="layer"), "layer", str(crs))["layer"]
 
 
 def _raster_files(paths: Paths) -> list[Location]:

@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import threadpool_limits
 
+from xuncert.credentials import public_url
 from xuncert.errors import OptionError, RunError
 from xuncert.jobs.specs.base import Cluster
 
@@ -42,7 +43,7 @@ def threads_of(cluster: Cluster) -> int:
 
 def describe(cluster: Cluster) -> str:
     if cluster.scheduler:
-        return f"the scheduler at {cluster.scheduler}"
+        return f"the scheduler at {public_url(cluster.scheduler)}"
     if not is_distributed(cluster):
         return f"{threads_of(cluster)} threads"
     limit = f" of {cluster.memory_limit}" if cluster.memory_limit else ""

@@ -21,7 +21,7 @@ from xuncert.io.read.series import open_series
 from xuncert.jobs import calibrate
 from xuncert.jobs.dry_run import estimate_costs
 from xuncert.jobs.result import JobResult
-from xuncert.jobs.sources import load_if_small
+from xuncert.jobs.sources import load_if_small, sizes_text, units_text
 from xuncert.jobs.specs.forecasts import CalibrateJob, CalibrateSettings
 from xuncert.jobs.specs.series import ForecastJob
 from xuncert.jobs.summary import NO_SCORES, add_score_tables, rows_by_score, write_report
@@ -76,10 +76,9 @@ def _inputs(job: ForecastJob) -> tuple[xr.DataArray, xr.Dataset, Array, JobResul
     options = job.model_dump(include={"step_unit", "model", "change", "every", "levels"})
     ds = hindcast(series.chunk(), steps, **options)
     first, last = map(label_text, series["time"].values[[0, -1]])
-    shape = ", ".join(f"{dim} {size:,}" for dim, size in series.sizes.items())
-    units = f", in {series.attrs['units']}" if "units" in series.attrs else ""
+    shape = sizes_text(series) + units_text(series)
     facts = {
-        "Series": f"{job.series.description or job.series.name}: {shape}{units}; {first} to {last}",
+        "Series": f"{job.series.description or job.series.name}: {shape}; {first} to {last}",
         "Model": f"{job.model}, run from {ds.sizes['init']} dates with only what was known on each",
     }
     added = f"The step {steps[0]:g} was added, since the series can test none of the others."
@@ -102,7 +101,7 @@ def _choose_steps(job: ForecastJob, series: xr.DataArray) -> tuple[list[float], 
             return tried, schedule.tested
         if (schedule.outcomes[:, 0] >= 0).any():
             fallback = tried, np.arange(len(tried)) == 0
-        shortest = shortest // 2 or {1: 0.5, 0.5: 0.25}.get(shortest, 0) * (unit == "years")
+        shortest = _shorter_step(shortest, unit)
     if fallback is None:
         raise InputError(
             f"The series, of {len(times)} dates from {label_text(times[0])}, cannot test any of "
@@ -111,6 +110,13 @@ def _choose_steps(job: ForecastJob, series: xr.DataArray) -> tuple[list[float], 
             "--step-unit, steps count the samples."
         )
     return fallback
+
+
+def _shorter_step(step: float, unit: str | None) -> float:
+    """About half the step, or 0 if there is none. Only a year may be cut into parts."""
+    if unit == "years" and step in (1, 0.5):
+        return step / 2
+    return step // 2
 
 
 def _write_hindcast(ds: xr.Dataset, fitted: Array, history: Path, latest: Path) -> list[Path]:

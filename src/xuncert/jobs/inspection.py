@@ -25,7 +25,7 @@ from xuncert.io.read.formats import open_parts
 from xuncert.io.read.paths import TABLES, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.jobs.result import JobResult
-from xuncert.jobs.sources import open_source
+from xuncert.jobs.sources import open_source, sizes_text
 from xuncert.jobs.specs.base import Source
 from xuncert.messages import shortlist
 from xuncert.typing import Array
@@ -41,7 +41,7 @@ def describe_forecast(source: Source) -> JobResult:
     facts = {
         "File": _files_text(source),
         "Forecast": f"{kind.name} of {_title(main)}" if _title(main) else kind.name,
-        "Dims": ", ".join(f"{dim} {size:,}" for dim, size in main.sizes.items()),
+        "Dims": sizes_text(main),
         "Size": f"{format_bytes(main.nbytes)} of {main.dtype}",
         **_labels(ds),
         "Period": _period(main),
@@ -73,7 +73,7 @@ def describe_file(source: Source) -> JobResult:
             outcome.facts |= {"Rows": f"{len(table):,}", "Columns": shortlist(table.columns, 60)}
             return outcome
         with open_parts(path, form, source.hints.variable)[0].ds as ds:
-            outcome.facts["Dims"] = ", ".join(f"{dim} {size:,}" for dim, size in ds.sizes.items())
+            outcome.facts["Dims"] = sizes_text(ds)
             outcome.tables["Variables"] = [["name", "dims", "units"]] + [
                 [str(name), ", ".join(map(str, array.dims)), units_of(array) or ""]
                 for name, array in list(ds.data_vars.items())[:60]

@@ -43,11 +43,19 @@ def load_if_small(ds: xr.Dataset) -> xr.Dataset:
 
 def summary_of(source: Source, ds: xr.Dataset) -> str:
     main = forecast_of(ds)
-    shape = ", ".join(f"{dim} {size:,}" for dim, size in main.sizes.items())
-    units = f", in {main.attrs['units']}" if main.attrs.get("units", "1") != "1" else ""
     name = source.description or source.name
-    credit = f" ({'; '.join(filter(None, [source.credit, source.licence]))})"
-    return f"{name}{credit if source.credit else ''}: {shape}{units}; {format_bytes(ds.nbytes)}"
+    if source.credit:
+        name += f" ({'; '.join(filter(None, [source.credit, source.licence]))})"
+    return f"{name}: {sizes_text(main)}{units_text(main)}; {format_bytes(ds.nbytes)}"
+
+
+def sizes_text(obj: xr.Dataset | xr.DataArray) -> str:
+    return ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
+
+
+def units_text(array: xr.DataArray) -> str:
+    """Words such as `, in mm`; none for a pure number."""
+    return f", in {array.attrs['units']}" if array.attrs.get("units", "1") != "1" else ""
 
 
 def open_for(

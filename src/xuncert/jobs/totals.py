@@ -19,7 +19,7 @@ from xuncert.io.read.zones import read_zones
 from xuncert.io.urls import Location
 from xuncert.io.write.layers import ZONES
 from xuncert.jobs.result import JobResult
-from xuncert.jobs.sources import load_if_small
+from xuncert.jobs.sources import load_if_small, units_text
 from xuncert.jobs.specs.totals import TotalSettings, ZoneSettings
 from xuncert.jobs.summary import format_number
 from xuncert.jobs.workspace import Workspace
@@ -104,10 +104,8 @@ def write_totals(
     Without a calibration, the forecast is its own history.
     """
     if job.scenarios:
-        path, save = (
-            work.cube_path(f"scenarios{suffix}"),
-            write.to_zarr if suffix == ".zarr" else write.to_netcdf,
-        )
+        path = work.cube_path(f"scenarios{suffix}")
+        save = write.to_zarr if suffix == ".zarr" else write.to_netcdf
         work.stage("scenarios", lambda: save(_scenarios(job, ds, calibration), path))
     if what is None:
         return None
@@ -163,9 +161,8 @@ def zone_maps(totals: xr.Dataset | None) -> xr.Dataset | None:
 def add_totals(summary: JobResult, totals: xr.Dataset, job: ZoneSettings) -> None:
     """Describe the totals and their held-out scores."""
     forecast = totals["forecast"]
-    units = f", in {forecast.attrs['units']}" if forecast.attrs.get("units", "1") != "1" else ""
     zones = f"; {totals.sizes['site']:,} zone(s)" if "data_share" in totals.coords else ""
-    summary.facts["Totals"] = f"{forecast.attrs['long_name']}{units}{zones}"
+    summary.facts["Totals"] = f"{forecast.attrs['long_name']}{units_text(forecast)}{zones}"
     if not job.zone_threshold:
         summary.notes.append("For the chance that a total passes a value, add --zone-threshold.")
     if zones:

@@ -304,6 +304,14 @@ def test_grib_fields_that_form_no_cube_are_chosen_by_variable(tmp_path):
     assert open_forecast(tmp_path / "mixed.grib2", variable="u10").heightAboveGround == 10
 
 
+def test_a_folder_gives_its_packed_tables_too_but_none_twice(tmp_path):
+    for name in ("a.csv", "a.csv.gz", "b.csv.gz", "c.nc.gz"):
+        (tmp_path / name).touch()
+    assert [path.name for path in input_files(tmp_path)] == ["a.csv", "b.csv.gz"]
+    (tmp_path / "a.csv").rename(tmp_path / "d.nc")
+    assert [path.name for path in input_files(tmp_path)] == ["d.nc"]
+
+
 def test_globs_and_folders_are_sorted_by_number_and_lists_are_not(tmp_path):
     for name in ("a10.nc", "a2.nc", "a2.nc.aux.xml", "notes.md"):
         (tmp_path / name).touch()

@@ -10,8 +10,9 @@ import xarray as xr
 from xuncert.cube.crs import DEGREES
 from xuncert.cube.hints import Hints
 from xuncert.errors import InputError
-from xuncert.io.read.paths import format_of, name_input_in_errors, translate_read_errors
-from xuncert.io.read.tables import to_utf8
+from xuncert.io.read.errors import name_input_in_errors, translate_read_errors
+from xuncert.io.read.paths import format_of
+from xuncert.io.read.text_tables import to_utf8
 from xuncert.io.urls import Location
 from xuncert.messages import shortlist
 
@@ -42,7 +43,8 @@ def _blocks(text: str) -> list[tuple[_Tags, list[list[str]]]]:
     for line in text.splitlines():
         if found := _TAG.findall(line):
             tags = tags | {key: value.strip() for key, value in found}
-            blocks += [(tags, [])] * ("nrow" in tags)
+            if "nrow" in tags:
+                blocks.append((tags, []))
         elif blocks and line.strip():
             cells = line.strip().split("\t") if "\t" in line else line.split()
             blocks[-1][1].append([cell.strip() for cell in cells])
@@ -87,9 +89,8 @@ def _join(arrays: list[xr.DataArray]) -> xr.DataArray:
     """Join a field's blocks along `time`, which is a start and a season, and along `member`."""
     members: dict[Any, list[xr.DataArray]] = {}
     for array in arrays:
-        members.setdefault(array["member"].item() if "member" in array.dims else 0, []).append(
-            array
-        )
+        member = array["member"].item() if "member" in array.dims else 0
+        members.setdefault(member, []).append(array)
     series = [xr.concat(blocks, "time", join="outer") for blocks in members.values()]
     return xr.concat(series, "member", join="exact") if series[1:] else series[0]
 

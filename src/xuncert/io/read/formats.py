@@ -14,10 +14,11 @@ import xarray as xr
 from xuncert.cube.periods import END, START
 from xuncert.cube.times import with_decoded_months
 from xuncert.errors import InputError
+from xuncert.io.read.errors import translate_read_errors
 from xuncert.io.read.geotiff import open_geotiff
 from xuncert.io.read.mintpy import with_mintpy_axes
 from xuncert.io.read.netcdf import open_netcdf
-from xuncert.io.read.paths import FilePart, translate_read_errors
+from xuncert.io.read.parts import FilePart
 from xuncert.io.urls import Location
 from xuncert.messages import shortlist
 

@@ -18,7 +18,7 @@ from xuncert.cube.kinds import QUANTILES
 from xuncert.cube.marks import LOST_TAILS_ATTRS, OMITTED, TAILS_KEY
 from xuncert.cube.missing import MARKS
 from xuncert.cube.units import RANGE_ATTRS, with_telling_name
-from xuncert.io.read.paths import BAND, FilePart
+from xuncert.io.read.parts import BAND, FilePart
 from xuncert.io.urls import Location
 
 

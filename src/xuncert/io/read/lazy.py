@@ -10,7 +10,8 @@ import xarray as xr
 from xuncert.cube.dims import space_dims
 from xuncert.cube.distribution import distribution_coords
 from xuncert.cube.missing import UNSCREENED, file_screen, float_type, storage_of, undeclared
-from xuncert.io.read.paths import FilePart, translate_read_errors
+from xuncert.io.read.errors import translate_read_errors
+from xuncert.io.read.parts import FilePart
 from xuncert.io.urls import Location, Url
 from xuncert.stats.jit import kernel
 from xuncert.stats.rows import to_rows

@@ -18,11 +18,12 @@ from xuncert.cube.limits import MAX_FILES, check_limit
 from xuncert.cube.model import to_data_model
 from xuncert.errors import InputError, OptionError
 from xuncert.io.read.cpt import read_cpt
+from xuncert.io.read.errors import name_input_in_errors
 from xuncert.io.read.file_names import labels_in
 from xuncert.io.read.formats import open_parts
 from xuncert.io.read.grids import open_grids
 from xuncert.io.read.models import join_models
-from xuncert.io.read.paths import TABLES, Paths, format_of, input_files, name_input_in_errors
+from xuncert.io.read.paths import TABLES, Paths, format_of, input_files
 from xuncert.io.read.tables import read_table
 from xuncert.io.urls import Location, StorageOptions, with_storage_options
 from xuncert.messages import shortlist

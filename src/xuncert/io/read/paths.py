@@ -1,17 +1,16 @@
-"""Expand paths to files, detect their formats, and name the file in any reading error."""
+"""Expand paths to files, and detect their formats."""
 
-import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
 
-from xuncert.errors import InputError, XuncertError
+from xuncert.errors import InputError
 from xuncert.io.urls import (
     ZARR_MARKS,
     Location,
@@ -92,14 +91,26 @@ def _expand(name: Location) -> list[Location]:
         is_glob = name.is_glob if isinstance(name, Url) else glob.has_magic(str(name))
         fault = "matches no file" if is_glob else "does not exist"
     elif path.is_dir() and not _is_zarr(path):
-        found = [p for p in path.iterdir() if p.suffix.lower() in FORMATS and p.name[0] not in ".~"]
-        found = [p for p in found if format_by_name(p) not in _OFTEN_BESIDE_DATA] or found
+        found = _data_files(path)
         fault = f"holds no {_FORMAT_NAMES} file"
     else:
         return [path]
     if not found:
         raise InputError(f"{name} {fault}.")
     return sorted(found, key=_natural_sort_key)
+
+
+def _data_files(folder: Location) -> list[Location]:
+    """The files of a folder that hold data. Among grids, a packed table is taken for an archive."""
+    forms = {p: format_by_name(p) for p in folder.iterdir() if p.name[0] not in ".~"}
+    plain = [p for p in forms if p.suffix.lower() in FORMATS]
+    data = [p for p in plain if forms[p] not in _OFTEN_BESIDE_DATA]
+    if all(forms[p] == "CSV" for p in data):
+        names = {p.name for p in data}
+        data += [
+            p for p in forms if p.suffix == ".gz" and forms[p] == "CSV" and p.stem not in names
+        ]
+    return data or plain
 
 
 def _exists(path: Location) -> bool:
@@ -122,48 +133,3 @@ def _is_zarr(folder: Location) -> bool:
 
 def _natural_sort_key(path: Location) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
-
-
-_EXTRAS = {"GRIB": "grib", "Parquet": "parquet", **dict.fromkeys(VECTORS, "vector")}
-
-
-@contextlib.contextmanager
-def translate_read_errors(path: Location, form: str) -> Iterator[None]:
-    """Raise `InputError` for any failure: on a damaged file, backends raise errors of any type."""
-    try:
-        yield
-    except (XuncertError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error, ImportError) and form in _EXTRAS:
-            fix = f"pip install 'xuncert[{_EXTRAS[form]}]'"
-            raise InputError(f"{path} is {form}, which needs an extra: {fix}") from error
-        text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise InputError(
-            f"{path} cannot be read as {form}: {text.splitlines()[0][:200].rstrip('.')}. "
-            "Check that the file is complete, and in that format."
-        ) from error
-
-
-@contextlib.contextmanager
-def name_input_in_errors(source: str) -> Iterator[None]:
-    """Prefix any xuncert error with the name of the input that caused it."""
-    try:
-        yield
-    except XuncertError as error:
-        if source not in str(error):
-            error.args = (f"{source}: {error}",)
-        raise
-
-
-BAND = "band_data"
-
-
-class FilePart(NamedTuple):
-    """An opened file, or one band of a GeoTIFF."""
-
-    ds: xr.Dataset
-    path: Location
-    form: str
-    name: str
-    """The name of the file or band, which may hold a level or a step."""

@@ -36,11 +36,12 @@ def explain(error: BaseException, url: str, protocols: list[str]) -> InputError:
     last = causes[-1] if protocols[-1] in WEB else error  # HTTP calls every failure a missing file
     status = next(filter(None, (getattr(each, "status", None) for each in causes)), None)
     kinds = " ".join(type(each).__name__ for each in causes)
+    code = f" (HTTP {status})" if status else ""
     if status in (404, 410) or isinstance(last, FileNotFoundError | NotADirectoryError):
         return MissingError(f"{url} does not exist. Check its spelling, and the endpoint.")
-    if status in (401, 403) or re.search("Permission|Credential|Authentication", kinds):
+    if status in (400, 401, 403) or re.search("Permission|Credential|Authentication", kinds):
         return RefusedError(
-            f"Access to {url} was refused. Give credentials that are valid for it in "
+            f"Access to {url} was refused{code}. Give credentials that are valid for it in "
             "storage_options (--storage-options), or anon=true for a public bucket. A signed "
             "URL may have expired."
         )

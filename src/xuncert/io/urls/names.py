@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -47,8 +48,8 @@ def absolute(name: str | os.PathLike[str]) -> Location:
 
 def with_storage_options(given: Any, options: StorageOptions) -> Any:
     """Give the options to each URL in an argument, which may be a list or a dict of them."""
-    if type(given) is dict:
+    if isinstance(given, dict):
         return {key: with_storage_options(value, options) for key, value in given.items()}
-    if type(given) in (list, tuple):
-        return type(given)(with_storage_options(item, options) for item in given)
+    if isinstance(given, list | tuple | set | Iterator):
+        return [with_storage_options(item, options) for item in given]
     return locate(given, options) if is_url(given) else given

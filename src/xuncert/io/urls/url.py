@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import quote, unquote
 
-from xuncert.credentials import QUERY, public_url
+from xuncert.credentials import links_of, public_url, query_of
 from xuncert.errors import InputError, OptionError
 from xuncert.io.urls.failures import WEB, MissingError, RefusedError, explain
 from xuncert.io.urls.remote_file import RemoteFile
@@ -48,12 +48,11 @@ class Url:
         self._options, self._process = dict(options or {}), _PROCESS
         self._copy: Path | None = None
         # In `simplecache::zip://a.nc::s3://bucket/a.zip`, the file is named by the second link.
-        link = re.match(r"((?:\w+::)*([\w+-]+)://)(.*?)(::\w+://.*)?$", text, re.DOTALL)
+        link = re.match(r"((?:\w+::)*([\w+-]+)://)(.*?)(::(?:\w+://|/).*)?$", text, re.DOTALL)
         assert link is not None
         self._scheme, self._protocol, rest, chain = link.groups("")
-        query = QUERY.search(rest)
-        self._path = rest[: query.start() if query else None].rstrip("/")
-        self._tail = (query[0] if query else "") + chain
+        query = query_of(f"{self._protocol}://{rest}")
+        self._path, self._tail = rest.removesuffix(query).rstrip("/"), query + chain
 
     def add_defaults(self, options: Mapping[str, Any]) -> None:
         """Take on those storage options that it does not have yet."""
@@ -61,8 +60,12 @@ class Url:
 
     # Names
 
+    @property
+    def _text(self) -> str:
+        return self._scheme + self._path + self._tail
+
     def __str__(self) -> str:
-        return public_url(self._scheme + self._path + self._tail)
+        return public_url(self._text)
 
     __repr__ = __str__
 
@@ -177,7 +180,7 @@ class Url:
         """
         if not self.is_dir():
             return self._version
-        return self._hash({"": []} if self.is_web else self.contents())
+        return self.token() if self.is_web else self._hash(self.contents())
 
     def token(self) -> str:
         """As `signature`, but quick: that of a folder is always new."""
@@ -190,7 +193,8 @@ class Url:
     def _hash(self, states: Mapping[str, list[str]]) -> str:
         if any(len(state) < 2 for state in states.values()):
             return secrets.token_hex(10)
-        content = repr((str(self), QUERY.findall(self._tail), sorted(states.items())))
+        queries = [query_of(link) for link in links_of(self._text)]
+        content = repr((str(self), queries, sorted(states.items())))
         return hashlib.sha256(content.encode()).hexdigest()[:20]
 
     @functools.cached_property
@@ -305,7 +309,7 @@ class Url:
     def _file_system(self) -> tuple[Any, str]:
         import fsspec
 
-        known, text = fsspec.available_protocols(), self._scheme + self._path + self._tail
+        known, text = fsspec.available_protocols(), self._text
         options = {
             key: dict(value) if isinstance(value, Mapping) else value
             for key, value in self._options.items()

@@ -16,9 +16,9 @@ from xuncert.cube.dims import space_dims
 from xuncert.cube.grid import cell_areas, cell_edges, is_geographic, map_axis
 from xuncert.errors import GridMismatchError, InputError, XuncertWarning
 from xuncert.io.features import Features, pack_features
-from xuncert.io.read.zones import labels as rasters
 from xuncert.io.read.zones import outlines, scan
 from xuncert.io.read.zones.curvilinear import Quadrilaterals
+from xuncert.io.read.zones.labels import numbered, traced
 from xuncert.io.read.zones.sources import ZoneSource, read_zones
 from xuncert.messages import shortlist
 from xuncert.typing import Array
@@ -26,7 +26,6 @@ from xuncert.typing import Array
 if TYPE_CHECKING:
     import pyproj
 
-Labelled = xr.Dataset | xr.DataArray
 _AREAS_AT_ONCE = 1 << 18
 
 
@@ -62,7 +61,7 @@ class _Entries(NamedTuple):
     on_map: Array
 
 
-def zone_cells(zones: ZoneSource | None, like: Labelled) -> ZoneCells:
+def zone_cells(zones: ZoneSource | None, like: xr.Dataset | xr.DataArray) -> ZoneCells:
     """Lay zones over the map of `like`, which is in the data model. None is one zone, `all`.
 
     Raises:
@@ -106,11 +105,11 @@ def _of_labels(
     if own.size > aligned.size and (features := _outlines_of(own, places, must_have_crs=False)):
         return features.table.index, features, _of_features(features, places)
     on_places = places.copy(data=aligned.variable.set_dims(places.sizes).values).rename(labels.name)
-    ids, codes = rasters.numbered(on_places)
+    ids, codes = numbered(on_places)
     inside = np.flatnonzero(codes >= 0)
     shares = np.ones(len(inside), np.float32)
     entries = _Entries(codes.ravel()[inside], inside, shares, np.ones(len(ids)))
-    return ids, rasters.traced(on_places, ids, codes), entries
+    return ids, traced(on_places, ids, codes), entries
 
 
 def _outlines_of(
@@ -119,7 +118,7 @@ def _outlines_of(
     if set(labels.dims) != {"y", "x"} or (must_have_crs and crs_of(labels) is None):
         return None
     labels = labels.transpose("y", "x")
-    features = rasters.traced(labels, *rasters.numbered(labels))
+    features = traced(labels, *numbered(labels))
     return features and features._replace(crs=features.crs or crs_of(places))
 
 
@@ -145,15 +144,15 @@ def _of_features(features: Features, places: xr.DataArray) -> _Entries:
     if features.crs is not None and crs is not None:
         if features.crs.is_geographic and crs.is_projected:  # a projection fails far from home
             whole, shapes = shapes, outlines.clipped_to(shapes, _bounds_in(features.crs, places))
-            before, after = (_sizes(each, True) for each in (whole, shapes))
+            before, after = (_sizes_in_degrees(each) for each in (whole, shapes))
             kept = np.where(shapes == whole, 1, after / before)
         shapes = outlines.reprojected(shapes, features.crs, crs)
     entries = _Entries(*curvilinear.cover(shapes)) if curvilinear else _on_grid(shapes, places)
     return entries._replace(on_map=entries.on_map * kept)
 
 
-def _sizes(shapes: Array, in_degrees: bool) -> Array:
-    return outlines.sizes_of(outlines.segments_of(shapes), len(shapes), in_degrees)
+def _sizes_in_degrees(shapes: Array) -> Array:
+    return outlines.sizes_of(outlines.segments_of(shapes), len(shapes), in_degrees=True)
 
 
 def _edges(grid: xr.DataArray) -> tuple[Array, Array]:

@@ -56,12 +56,8 @@ class Quadrilaterals(NamedTuple):
             reached += np.bincount(zone, _measure(parts), len(shapes))
             pairs.append([each[share > 1e-12] for each in (zone, cell, share.astype(np.float32))])
         zone, cell, share = map(np.concatenate, zip(*pairs, strict=True))
-        return (
-            zone,
-            cell,
-            share,
-            (reached / np.maximum(_measure(shapes), 1e-300)).round(6).clip(0, 1),
-        )
+        on_map = reached / np.maximum(_measure(shapes), 1e-300)
+        return zone, cell, share, on_map.round(6).clip(0, 1)
 
     def _corners(self) -> Array:
         """Points on the unit sphere: cells by four corners by three axes."""
@@ -76,7 +72,10 @@ class Quadrilaterals(NamedTuple):
 
 
 def _measure(shapes: Array) -> Array:
-    """The area; or else the length; or else the number of points."""
+    """The area; or else the length; or else the number of points.
+
+    Lengths and counts are made tiny, so that they add nothing to a sum that holds an area.
+    """
     area, length = shapely.area(shapes), shapely.length(shapes)
     points = shapely.get_num_coordinates(shapes) * 1e-20
     return np.asarray(np.where(area > 0, area, np.where(length > 0, length * 1e-10, points)))

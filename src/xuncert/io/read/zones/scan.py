@@ -73,9 +73,8 @@ def touched_cells(segments: Segments, y: Array, x: Array) -> tuple[Cover, Segmen
     row, column = (np.searchsorted(e[1:-1], v, "right") for e, v in ((y, north), (x, east)))
     size = (len(y) - 1) * (len(x) - 1)
     keys = np.unique((pieces.zone * size + row * (len(x) - 1) + column)[inside])
-    return Cover(*np.divmod(keys, size), np.ones_like(keys), np.ones(len(keys))), pieces.where(
-        inside
-    )
+    cover = Cover(*np.divmod(keys, size), np.ones_like(keys), np.ones(len(keys)))
+    return cover, pieces.where(inside)
 
 
 def each_cell(cover: Cover) -> tuple[Array, Array, Array]:

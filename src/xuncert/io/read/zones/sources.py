@@ -12,7 +12,8 @@ import xarray as xr
 from xuncert.cube.limits import check_limit
 from xuncert.errors import InputError, OptionError
 from xuncert.io.features import Features
-from xuncert.io.read.paths import FORMATS, translate_read_errors
+from xuncert.io.read.errors import translate_read_errors
+from xuncert.io.read.paths import FORMATS
 from xuncert.io.urls import (
     Location,
     absolute,
