@@ -1,17 +1,23 @@
-"""Expand paths to files, detect their formats, and name the file in any reading error."""
+"""Expand paths to files, and detect their formats."""
 
-import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
 
-from xuncert.errors import InputError, XuncertError
+from xuncert.errors import InputError
+from xuncert.io.urls import (
+    ZARR_MARKS,
+    Location,
+    Url,
+    absolute,
+    locate,
+)
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -42,8 +48,8 @@ _SIGNATURES = {
 _SIDECARS = (".aux.xml", ".ovr", ".qml", ".tfw", ".prj", ".idx", ".shx", ".dbf", ".cpg", ".qix")
 
 
-def input_files(paths: Paths) -> list[Path]:
-    """Expand a path, a glob, a folder or a list of these to absolute paths.
+def input_files(paths: Paths) -> list[Location]:
+    """Expand a path, a glob, a folder or a list of these to absolute paths and URLs.
 
     A list keeps its order. The files of a glob or folder are sorted by name, with 2 before 10.
     """
@@ -54,10 +60,10 @@ def input_files(paths: Paths) -> list[Path]:
             f"Expected a path, a glob or a list of paths, but got a {type(paths).__name__} with "
             "none. For data in memory, use as_forecast()."
         )
-    return list(dict.fromkeys(file for name in named for file in _expand(Path(name))))
+    return list(dict.fromkeys(file for name in named for file in _expand(locate(name))))
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Location) -> str:
     """Detect a file's format from its first bytes, or else from its name."""
     if path.is_dir():
         return "Zarr"
@@ -73,75 +79,57 @@ def format_of(path: Path) -> str:
     )
 
 
-def format_by_name(path: Path) -> str | None:
+def format_by_name(path: Location) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _expand(name: Path) -> list[Path]:
-    path = name.expanduser().absolute()
-    if path.is_dir() and not _is_zarr(path):
-        found = [p for p in path.iterdir() if p.suffix.lower() in FORMATS and p.name[0] not in ".~"]
-        found = [p for p in found if format_by_name(p) not in _OFTEN_BESIDE_DATA] or found
+def _expand(name: Location) -> list[Location]:
+    path = absolute(name)
+    found: list[Location]
+    if not _exists(path):
+        found = [match for match in _matches(name) if not match.name.endswith(_SIDECARS)]
+        is_glob = name.is_glob if isinstance(name, Url) else glob.has_magic(str(name))
+        fault = "matches no file" if is_glob else "does not exist"
+    elif path.is_dir() and not _is_zarr(path):
+        found = _data_files(path)
         fault = f"holds no {_FORMAT_NAMES} file"
-    elif os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        return [path]
     else:
-        matches = glob.glob(str(name.expanduser()), recursive=True)  # noqa: PTH207
-        found = [Path(match).absolute() for match in matches if not match.endswith(_SIDECARS)]
-        fault = "matches no file" if glob.has_magic(str(name)) else "does not exist"
+        return [path]
     if not found:
         raise InputError(f"{name} {fault}.")
     return sorted(found, key=_natural_sort_key)
 
 
-def _is_zarr(folder: Path) -> bool:
-    return folder.suffix == ".zarr" or any((folder / n).exists() for n in ("zarr.json", ".zgroup"))
+def _data_files(folder: Location) -> list[Location]:
+    """The files of a folder that hold data. Among grids, a packed table is taken for an archive."""
+    forms = {p: format_by_name(p) for p in folder.iterdir() if p.name[0] not in ".~"}
+    plain = [p for p in forms if p.suffix.lower() in FORMATS]
+    data = [p for p in plain if forms[p] not in _OFTEN_BESIDE_DATA]
+    if all(forms[p] == "CSV" for p in data):
+        names = {p.name for p in data}
+        data += [
+            p for p in forms if p.suffix == ".gz" and forms[p] == "CSV" and p.stem not in names
+        ]
+    return data or plain
 
 
-def _natural_sort_key(path: Path) -> list[str]:
+def _exists(path: Location) -> bool:
+    if isinstance(path, Url):
+        return "*" not in str(path) and path.exists()
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+
+
+def _matches(pattern: Location) -> Sequence[Location]:
+    if isinstance(pattern, Url):
+        found = pattern.matches() if pattern.is_glob else []
+        return [url for url in found if not url.name.startswith(".")]
+    names = glob.glob(str(pattern.expanduser()), recursive=True)  # noqa: PTH207
+    return [Path(name).absolute() for name in names]
+
+
+def _is_zarr(folder: Location) -> bool:
+    return folder.suffix == ".zarr" or any((folder / mark).exists() for mark in ZARR_MARKS)
+
+
+def _natural_sort_key(path: Location) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
-
-
-_EXTRAS = {"GRIB": "grib", "Parquet": "parquet", **dict.fromkeys(VECTORS, "vector")}
-
-
-@contextlib.contextmanager
-def translate_read_errors(path: Path, form: str) -> Iterator[None]:
-    """Raise `InputError` for any failure: on a damaged file, backends raise errors of any type."""
-    try:
-        yield
-    except (XuncertError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error, ImportError) and form in _EXTRAS:
-            fix = f"pip install 'xuncert[{_EXTRAS[form]}]'"
-            raise InputError(f"{path} is {form}, which needs an extra: {fix}") from error
-        text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise InputError(
-            f"{path} cannot be read as {form}: {text.splitlines()[0][:200].rstrip('.')}. "
-            "Check that the file is complete, and in that format."
-        ) from error
-
-
-@contextlib.contextmanager
-def name_input_in_errors(source: str) -> Iterator[None]:
-    """Prefix any xuncert error with the name of the input that caused it."""
-    try:
-        yield
-    except XuncertError as error:
-        if source not in str(error):
-            error.args = (f"{source}: {error}",)
-        raise
-
-
-BAND = "band_data"
-
-
-class FilePart(NamedTuple):
-    """An opened file, or one band of a GeoTIFF."""
-
-    ds: xr.Dataset
-    path: Path
-    form: str
-    name: str
-    """The name of the file or band, which may hold a level or a step."""
