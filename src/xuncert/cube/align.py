@@ -15,8 +15,7 @@ from xuncert.cube.distribution import distribution_coords
 from xuncert.cube.grid import is_geographic, map_axis
 from xuncert.cube.intake.axes import name_axes
 from xuncert.cube.intake.sites import has_identity, site_ids, with_site_ids
-from xuncert.cube.site_matching import Labelled, UnnamedSitesError
-from xuncert.cube.site_matching import match_sites as match_sites
+from xuncert.cube.site_matching import Labelled, UnnamedSitesError, match_sites
 from xuncert.cube.tables import ANONYMOUS
 from xuncert.cube.times import label_type, labels_text
 from xuncert.errors import GridMismatchError

@@ -7,7 +7,7 @@ and a run from a saved calibration writes what a run from its history does.
 import contextlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from xuncert.cube.kinds import QUANTILES, forecast_of, has_outcomes, kind_of
 from xuncert.errors import GridMismatchError, InputError
 from xuncert.io import write
 from xuncert.io.read import open_forecast
+from xuncert.io.urls import Location
 from xuncert.io.write import overlays
 from xuncert.io.write.qgis import QgisLayer
 from xuncert.jobs import terciles, totals
@@ -67,7 +68,7 @@ def run(job: CalibrateJob, work: Workspace, report: Report | None = None) -> Job
     """`report` writes another report than the usual one."""
     forecast, history, summary = _inputs(job)
     options = fit_options(job, forecast)
-    cube = work.path(_cube_name(job))
+    cube = work.cube_path(_cube_name(job))
     tables = [work.path("scores.csv"), work.path("exceedance_scores.csv")]
     exposure = totals.open_weights(forecast, job.exposure, "exposure") if job.exposure else None
     what = totals.total_options(job, forecast, job.below)
@@ -162,8 +163,8 @@ def _write_scores(calibration: xr.Dataset, paths: list[Path]) -> list[Path]:
 
 
 def _write_both(
-    job: CalibrateJob, options: dict[str, Any], ds: xr.Dataset, saved: Path, cube: Path
-) -> list[Path]:
+    job: CalibrateJob, options: dict[str, Any], ds: xr.Dataset, saved: Path, cube: Location
+) -> list[Location]:
     """For a hindcast that is its own history, one pass gives the scores and the new values."""
     ds = load_if_small(ds)
     result, calibration = pipeline.calibrate(ds, None, options, job.keep_original, scoring_of(job))
@@ -174,8 +175,12 @@ def _write_both(
 
 
 def _write_forecast(
-    job: CalibrateJob, options: dict[str, Any], ds: xr.Dataset, calibration: xr.Dataset, cube: Path
-) -> list[Path]:
+    job: CalibrateJob,
+    options: dict[str, Any],
+    ds: xr.Dataset,
+    calibration: xr.Dataset,
+    cube: Location,
+) -> Sequence[Location]:
     options = {key: options[key] for key in options.keys() & pipeline.APPLY_OPTIONS}
     result, _ = pipeline.calibrate(
         load_if_small(ds), calibration, options, job.keep_original, online=job.online
@@ -184,8 +189,8 @@ def _write_forecast(
 
 
 def _write_cube(
-    job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset, path: Path
-) -> blocks.Plan[list[Path]]:
+    job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset, path: Location
+) -> blocks.Plan[Sequence[Location]]:
     result = result.assign_coords(evaluation=result["evaluation"].variable.compute())
     if job.threshold and kind_of(result) is QUANTILES:
         threshold = job.threshold if len(job.threshold) > 1 else job.threshold[0]
@@ -246,7 +251,7 @@ def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> li
     return notes
 
 
-def _copy(source: Path, path: Path) -> list[Path]:
+def _copy(source: Location, path: Path) -> list[Path]:
     with write.atomic_write(path) as draft:
         shutil.copyfile(source, draft)
     return [path]

@@ -40,9 +40,9 @@ from xuncert.montecarlo.error_prediction.amounts import SUMMARIES
 from xuncert.montecarlo.error_prediction.predictor import APPLICABILITY
 from xuncert.montecarlo.experiment import Experiment, prepare_experiment
 from xuncert.montecarlo.models import BUILT_IN
+from xuncert.montecarlo.point_table import table_sites
 from xuncert.montecarlo.result import summarise
 from xuncert.montecarlo.runs.loop import show_warnings_once
-from xuncert.montecarlo.samples import table_sites
 from xuncert.montecarlo.simulation.calls import aggregate, check_simulable
 from xuncert.plot.reporting.monte_carlo import cautions, monte_carlo_page
 from xuncert.products import exceedance

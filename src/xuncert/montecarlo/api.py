@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from xuncert.errors import OptionError
 from xuncert.io.covariates import Rasters, is_table
 from xuncert.io.read.paths import Paths
 from xuncert.io.read.tables import read_table
+from xuncert.io.urls import StorageOptions, with_storage_options
 from xuncert.montecarlo.basis import Basis
 from xuncert.montecarlo.error_prediction.predictor import fit_predictor
 from xuncert.montecarlo.experiment import Experiment, prepare_experiment
@@ -65,6 +65,7 @@ def monte_carlo(
     max_cells: int = 100_000,
     seed: int = 0,
     n_jobs: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """Map an amount or classes from samples, with the uncertainty, by refitting a model many times.
 
@@ -120,6 +121,7 @@ def monte_carlo(
         n_jobs: The number of cores for the runs, as in scikit-learn: 1 runs them one by one, -1
             uses all cores, and -2 all but one. By default all are used, as threads for a small
             job and as processes for a large one. It is ignored if you have set a dask scheduler.
+        storage_options: fsspec's options for paths that are URLs, such as credentials.
 
     Returns:
         A Dataset of maps, which are lazy if the covariates are:
@@ -153,8 +155,12 @@ def monte_carlo(
         >>> round(float(result["estimate_sd"].mean()))  # the noise has an SD of 2
         2
     """
-    if isinstance(points, str | os.PathLike) and is_table(Path(points)):
-        points = read_table(Path(points))
+    points, covariates, target, scenario = with_storage_options(
+        (points, covariates, target, scenario), storage_options
+    )
+    del storage_options  # the other arguments are passed on as they stand
+    if isinstance(points, str | os.PathLike) and is_table(points):
+        points = read_table(points)
     elif isinstance(points, pd.DataFrame):
         points = with_point_columns(points)
     return run_experiment(

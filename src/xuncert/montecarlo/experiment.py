@@ -28,6 +28,7 @@ from xuncert.io.covariates import (
     parse_regrid,
     select_layer,
 )
+from xuncert.io.urls import is_url
 from xuncert.montecarlo.geometry import as_matrix, make_sites, metric_positions, read_cells
 from xuncert.montecarlo.models import AUTO, classifies, model_for, parse_vary
 from xuncert.montecarlo.noise import parse_noise
@@ -157,7 +158,8 @@ def _open_paths(args: SimpleNamespace) -> None:
     if isinstance(args.points, xr.Dataset):
         args.points = select_layer(args.points, args.target)
     target = args.target
-    if args.points is None and _is_path(target) and Path(target).suffix and Path(target).exists():
+    is_file = is_url(target) or (_is_path(target) and Path(target).suffix and Path(target).exists())
+    if args.points is None and is_file:
         args.target = select_layer(open_covariates(target), None)
     if (
         _are_paths(args.covariates)
@@ -312,7 +314,7 @@ def _are_columns(names: Any, points: Any) -> bool:
         return False
     listed = [names] if _is_path(names) else names
     others = [n for n in listed if not (isinstance(n, str) and has_column(points, n))]
-    return not any(Path(name).exists() or {*str(name)} & {*"./\\*"} for name in others)
+    return not any({*str(name)} & {*"./\\*"} or Path(name).exists() for name in others)
 
 
 def _prediction_domain(samples: Samples, args: SimpleNamespace) -> xr.Dataset:

@@ -20,7 +20,6 @@ from xuncert.montecarlo.point_table import (
     read_column,
     row_labels,
 )
-from xuncert.montecarlo.point_table import table_sites as table_sites
 from xuncert.montecarlo.positions import position_layers
 from xuncert.montecarlo.variables import Covariate, as_numbers, classify_layer
 from xuncert.typing import Array

@@ -18,6 +18,7 @@ from xuncert.cube.times import label_type
 from xuncert.cube.units import units_attr
 from xuncert.errors import OptionError
 from xuncert.io.read.series import open_series
+from xuncert.io.urls import StorageOptions, with_storage_options
 from xuncert.messages import suggestion
 from xuncert.products.climatology import with_whole_dim
 from xuncert.products.labels import subject_of
@@ -37,6 +38,7 @@ def hindcast(
     change: bool = False,
     every: float | None = None,
     levels: Iterable[float] | None = None,
+    storage_options: StorageOptions = None,
     **hints: Any,
 ) -> xr.Dataset:
     """Forecast a series from each of many past dates, with only what was known on that date.
@@ -58,6 +60,7 @@ def hindcast(
         every: The time between inits, in the steps' unit. By default there are about 40 inits, over
             the last three quarters of the series.
         levels: The quantile levels. By default the deciles.
+        storage_options: fsspec's options, if the series is at a URL.
         **hints: How to read the series, as for `open_forecast`: `variable=`, `dims=`, `crs=`,
             `units=`, `nodata=` and so on.
 
@@ -82,7 +85,7 @@ def hindcast(
         raise OptionError(f"hindcast() takes no {name}=. {suggestion(name, sorted(SERIES_HINTS))}")
     quantiles = parse_levels(DECILES if levels is None else levels)
     given = Hints(step_unit=step_unit, **hints)
-    values = open_series(series, given)
+    values = open_series(with_storage_options(series, storage_options), given)
     schedule = schedule_of(values["time"].values, steps, given.step_unit, every)
     values = with_whole_dim(values, "time", schedule.targets.size * len(quantiles))
     ds = _variables(values, schedule, model, bool(change), quantiles)

@@ -12,6 +12,7 @@ import xarray as xr
 
 from xuncert import verification
 from xuncert.cube.model import as_forecast
+from xuncert.io.urls import StorageOptions, with_storage_options
 from xuncert.verification.groups import Grouping, is_label_of
 
 
@@ -20,10 +21,22 @@ def scores(ds: xr.Dataset, by: Any, *options: Any) -> xr.Dataset:
 
 
 @functools.wraps(verification.compare)
-def compare(models: Mapping[str, Any], by: Any = None, *args: Any, **options: Any) -> xr.Dataset:
+def compare(
+    models: Mapping[str, Any],
+    by: Any = None,
+    *args: Any,
+    storage_options: StorageOptions = None,
+    **options: Any,
+) -> xr.Dataset:
     if by is not None and isinstance(models, Mapping) and models:
+        by = with_storage_options(by, storage_options)
         by = _with_zones(by, as_forecast(next(iter(models.values()))))
     return verification.compare(models, by, *args, **options)
+
+
+compare.__doc__ = (compare.__doc__ or "").replace(
+    "first model.\n", "first model.\n        storage_options: fsspec's options, if `by` is a URL.\n"
+)
 
 
 def _with_zones(by: Any, ds: xr.Dataset) -> Any:

@@ -74,7 +74,7 @@ def _fit_leaving(steps: Sequence[tuple[Array, Array]], most: float) -> tuple[Arr
     chance = np.minimum(
         (left + _LEAST_ON_BOUND * pooled) / (cases + _LEAST_ON_BOUND), min(most, 0.49)
     )
-    usual = np.median(observed[observed > 0]) if observed.any() else 0.0
+    usual = np.median(observed[observed > 0]) if observed.any() else 1.0  # in the data's units
     pooled = (total.sum() + usual) / (left.sum() + 1)
     distance, z0 = (total + _NORMAL_CASES * pooled) / (left + _NORMAL_CASES), -ndtri(chance)
     mean_square = 1 + z0**2 - z0 * np.exp(-(z0**2) / 2) / np.sqrt(2 * np.pi) / chance

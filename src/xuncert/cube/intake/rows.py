@@ -14,7 +14,6 @@ from xuncert.cube.intake.column_axes import ColumnAxis, axis_of, grid_of, pair_a
 from xuncert.cube.intake.column_values import key_axis, row_text
 from xuncert.cube.intake.columns import Keys, step_unit_in
 from xuncert.cube.intake.id_columns import IdRank, find_ids, id_candidates
-from xuncert.cube.intake.id_columns import id_rank as id_rank
 from xuncert.cube.intake.names import plain_name
 from xuncert.cube.tables import HEADER
 from xuncert.cube.times import label_text, label_type

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.align import align_to, match_sites
+from xuncert.cube.align import align_to
 from xuncert.cube.dims import space_dims
 from xuncert.cube.distribution import bounds_of, distribution_coords, drop_distribution_coords
 from xuncert.cube.intake.choice import observed_stem
 from xuncert.cube.marks import LOST_TAILS_ATTRS, needs_more_than_quantiles
+from xuncert.cube.site_matching import match_sites
 from xuncert.cube.times import label_type
 from xuncert.cube.units import convert_units, units_of
 from xuncert.errors import InputError

@@ -20,8 +20,8 @@ import pandas as pd
 from xuncert.cube.hints import Hints
 from xuncert.cube.intake.choice import observed_stem
 from xuncert.cube.intake.columns import column_role
+from xuncert.cube.intake.id_columns import id_rank
 from xuncert.cube.intake.names import plain_name, split_dates, split_level
-from xuncert.cube.intake.rows import id_rank
 from xuncert.cube.limits import check_columns
 from xuncert.errors import InputError, OptionError, XuncertWarning
 from xuncert.messages import shortlist

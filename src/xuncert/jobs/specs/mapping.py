@@ -66,7 +66,9 @@ class MapSettings(ZoneSettings):
     transform: Annotated[Literal["log", "logit"] | None, BeforeValidator(parse_none)] = option(
         "Fit the log or the logit of the target."
     )
-    bounds: Limits = option("Limits of the target, as in 0,100 or 0,none.")
+    bounds: Limits = option(
+        "Limits of the target, as in 0,100. none,none turns off the bound at 0."
+    )
     units: Text | None = option("The target's units, as in mg/kg.")
     resample: Text = option("auto, kfold, holdout, spatial, bootstrap or none.", "auto")
     repeats: int | None = option("Repeats of the resampling. By default, enough for 100 runs.")

@@ -32,7 +32,8 @@ SIZE_FLOOR = 0.15
 _ODDS = {SPREAD.group: 3.0, "drift": 0.2, "local drift": 0.01}
 """As `Prior.odds`, by group. Few spreads follow the errors exactly; slow swings pass for a drift."""
 _NEGLIGIBLE = 0.01
-"""A group of terms with less effect than this is dropped, so that applying need not compute it."""
+"""A group of terms with less effect than this is dropped, so that applying need not compute it.
+The terms that take a map, or its neighbourhoods, cost the most and need three times as much."""
 _SIZE_PER_SD = np.sqrt(2 / np.pi)
 """A normal distribution's mean absolute deviation, in SDs."""
 _SIZE_PER_SCALE = 2 * np.log(2)
@@ -109,8 +110,10 @@ class Regression:
             members = np.flatnonzero(self._groups == group)
             effect = np.einsum("ik,ik->i", self._matrix[:, members], found[:, members][step])
             rms = np.sqrt(self._design.mean_by_run(effect**2))
-            if rms.max() > _NEGLIGIBLE * noise:
-                effects[self.terms[members[0]].group] = rms
+            name = self.terms[members[0]].group
+            cost = 3 if name.startswith(("local", "neighbouring")) else 1
+            if rms.max() > cost * _NEGLIGIBLE * noise:
+                effects[name] = rms
                 terms |= {self.terms[k]: found[:, k] for k in members}
                 terms[CONSTANT] -= (found[:, members] * self._centres[members - 1].T).sum(1)
         return terms, effects
