@@ -23,8 +23,7 @@ from xuncert.calibration.interface import FitOptions
 from xuncert.calibration.methods import GivenOptions, common_options
 from xuncert.calibration.online import updating
 from xuncert.calibration.online.clock import SLACK, parse_delay, spacing_of, times_of
-from xuncert.calibration.online.saved import can_follow
-from xuncert.calibration.quantile.regression.applying import ADJUSTMENT
+from xuncert.calibration.quantile.regression.applying import OTHER_SEASON
 from xuncert.cube import folds as splits
 from xuncert.cube.dims import init_count, space_dims
 from xuncert.cube.distribution import distribution_coords, neutral_value
@@ -119,7 +118,7 @@ def _hold_out_inits(
     histories = (dataclasses.replace(history, known=fold.usable) for fold in folds)
     fit_whole |= history.observed_inits < history.source.sizes["init"]
     options = _leaving_unseen_steps_raw(history, options)
-    whole, fits = yield from _fit_folds(history, options, fit_whole, histories, _fit_if_enough)
+    whole, fits = yield from _fit_folds(history, options, fit_whole, histories)
     if all(isinstance(fit, TooFewCasesError) for fit in fits):
         raise TooFewCasesError(f"With one fold held out: {fits[0]}")
     fitted = [set(fit.indexes["step"]) for fit in fits if isinstance(fit, xr.Dataset)]
@@ -157,25 +156,15 @@ def _hold_out_future(
     is_online = is_online and updating.can_replay(ds)
     starts = _refits(folds) if is_online else list(range(len(folds)))
     histories = (dataclasses.replace(history, known=folds[k].usable) for k in starts)
-    whole, fits = yield from _fit_folds(
-        history, options, fit_whole, histories, _fit_if_enough, not is_online
-    )
-    order, adjustments = np.concatenate([fold.held_out for fold in folds]), []
+    whole, fits = yield from _fit_folds(history, options, fit_whole, histories, not is_online)
+    order, runs = np.concatenate([fold.held_out for fold in folds]), []
     parts: dict[int, _InitFit] = {}
     for (start, end), fit in zip(itertools.pairwise([*starts, len(folds)]), fits, strict=True):
-        parts |= dict.fromkeys(order[start:end].tolist(), _held_out_or_raw(fit))
-        if is_online and isinstance(fit, xr.Dataset) and can_follow(fit):
-            seen = ds.assign(observed=ds["observed"].where(folds[start].usable.variable))
-            fit = updating.remember_history(fit, seen)
-            replayed = updating.replay(ds.isel(init=order[:end]), fit, end - start)
-            adjustments.append(replayed[ADJUSTMENT].variable)
-        else:
-            adjustments.append(xr.Variable("init", np.zeros(end - start, np.float32)))
-    if sizes := {
-        dim: size for each in adjustments for dim, size in each.sizes.items() if dim != "init"
-    }:
-        every = [each.set_dims({"init": each.sizes["init"]} | sizes) for each in adjustments]
-        ds = ds.assign({ADJUSTMENT: xr.Variable.concat(every, "init")[np.argsort(order)]})
+        part = _held_out_or_raw(fit)
+        parts |= dict.fromkeys(order[start:end].tolist(), part)
+        runs.append(updating.Run(start, end, part.calibration, folds[start].usable.variable))
+    if is_online:
+        ds = updating.replay_runs(ds, order, runs)
     ordered = [parts[position] for position in sorted(parts)]
     return CrossValidation(_calibrate_inits(ds, ordered, options), whole)
 
@@ -198,7 +187,10 @@ def _hold_out_blocks(
     histories = (dataclasses.replace(history, places=blocks != k) for k in range(count))
     fit_whole |= init_count(ds) > 1
     unseen_steps = common_options(options).unseen_steps
-    whole, fits = yield from _fit_folds(history, options, fit_whole, histories, _fit_fold)
+    whole, fits = yield from _fit_folds(history, options, fit_whole, histories)
+    for fit in fits:
+        if isinstance(fit, TooFewCasesError):
+            raise TooFewCasesError(f"With one fold held out: {fit}")
     parts = (apply_calibration(ds, fit, unseen_steps, HELD_OUT_IN_SPACE) for fit in fits)
     result = next(parts)
     for k, part in enumerate(parts, start=1):
@@ -216,23 +208,15 @@ def _fit_folds(
     options: GivenOptions,
     fit_whole: bool,
     folds: Iterable[History],
-    fit: Any,
     is_fold: bool = True,
 ) -> Plan[tuple[Any, list[Any]]]:
-    """The whole history's fit, if wanted, and each fold's. `is_fold` is as in `History`."""
+    """The whole fit, if wanted, and each fold's fit or error. `is_fold` is as in `History`."""
     whole = [fit_history(history, options)] if fit_whole else []
-    parts = (fit(dataclasses.replace(fold, is_fold=is_fold), options) for fold in folds)
+    parts = (_fit_if_enough(dataclasses.replace(fold, is_fold=is_fold), options) for fold in folds)
     fits = yield from together(*whole, *parts)
     if not fit_whole:
         return None, fits
     return updating.remember_history(fits[0], history.source), fits[1:]
-
-
-def _fit_fold(history: History, options: GivenOptions) -> Plan[xr.Dataset]:
-    try:
-        return (yield from fit_history(history, options))
-    except TooFewCasesError as error:
-        raise TooFewCasesError(f"With one fold held out: {error}") from None
 
 
 def _fit_if_enough(history: History, options: GivenOptions) -> Plan[xr.Dataset | TooFewCasesError]:
@@ -280,10 +264,9 @@ def _join_lazily(runs: list[xr.Variable], like: xr.DataArray) -> Any:
 
 def _join_distribution_coords(runs: list[xr.DataArray]) -> dict[Hashable, xr.Variable]:
     """Each run's own tails and corrections; neutral ones for a run that was left raw."""
+    found = {name: run[name].variable for run in runs for name in distribution_coords(run)}
     joined = {}
-    for name, like in {
-        n: run[n].variable for run in runs for n in distribution_coords(run)
-    }.items():
+    for name, like in found.items():
         rows = [
             run[name].values
             if name in run.coords
@@ -308,7 +291,11 @@ def _calibrate_runs(
             labels = evaluation_after(raw, xr.Variable((), label))
             yield inits, raw.assign_coords(evaluation=labels)
         else:
-            yield (inits, apply_calibration(ds.isel(init=inits), calibration, unseen_steps, label))
+            with warnings.catch_warnings():
+                if label == HELD_OUT_IN_TIME:  # the user did not choose the fold's season
+                    warnings.filterwarnings("ignore", OTHER_SEASON)
+                run = apply_calibration(ds.isel(init=inits), calibration, unseen_steps, label)
+            yield inits, run
 
 
 def _overwrite(base: xr.DataArray, where: xr.Variable, new: xr.DataArray) -> xr.DataArray:

@@ -123,10 +123,8 @@ def at_position(tile: Array, count: int, index: int, share: float, out: Array) -
 @inline
 def slope(q: Array, i: int, z: Array, j: Any) -> float:
     """The change in value per unit of z, from quantile j to the next."""
-    here, after = (
-        np.uint64(j),
-        np.uint64(j) + np.uint64(1),
-    )  # unsigned: no check for a negative index
+    here = np.uint64(j)  # unsigned: no check for a negative index
+    after = here + np.uint64(1)
     return float((np.float64(q[i, after]) - q[i, here]) / (z[after] - z[here]))
 
 

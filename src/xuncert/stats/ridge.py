@@ -40,17 +40,18 @@ class Prior(NamedTuple):
 
     Attributes:
         group: Numbers the groups of terms whose effects tend to be of one size.
-        odds: How likely an effect is. Above 1, it is a factor on the prior odds. Below 1, it is the
-            share of the usual rise in those odds that a faulty forecast brings. With 0 the term is
-            left out; with infinity, the coefficient that all steps share is not shrunk.
+        odds: A factor on the prior odds of an effect. With 0 the term is left out; with infinity,
+            the coefficient that all steps share is not shrunk.
         positive: Whether a negative coefficient makes no sense.
         repeats: How many folds tell as much as one independent fold. 1 unless they overlap.
+        with_faults: Other terms' effects raise the odds of this one's by this share of the usual.
     """
 
     group: Array
     odds: Array
     positive: Array
     repeats: float = 1.0
+    with_faults: Array | float = 1.0
 
 
 class _Folds(NamedTuple):
@@ -159,12 +160,12 @@ def _posterior_share(
     total = variance[..., None] + EFFECT_SDS**2
     student = np.log(total) + (freedom + 1) * np.log1p(estimate[..., None] ** 2 / (freedom * total))
     likelihood = softmax(-0.5 * student.mean(1) * max(runs - 1, 1), axis=-1)
-    likelihood *= np.where(EFFECT_SDS > 0.05, prior.odds.clip(1, 100)[:, None], 1)
+    likelihood *= np.where(EFFECT_SDS > 0.05, prior.odds.clip(1e-9, 100)[:, None], 1)
     by_scale = likelihood @ _SD_GIVEN_SCALE.T + 1e-300
     counted = (prior.odds > 0) & (np.isfinite(prior.odds) | (runs > 1))
     members = np.equal.outer(np.unique(prior.group), prior.group)
     by_group = softmax((members * counted) @ np.log(by_scale), axis=-1)
-    rise = (members * prior.odds.clip(max=1)).max(1)[:, None, None]
+    rise = (members * prior.with_faults).max(1)[:, None, None]
     given_kind = rise * _SCALE_GIVEN_KIND + (1 - rise) * _SCALE_GIVEN_KIND[0]
     by_kind = np.einsum("fgs,gks->fgk", by_group, given_kind)
     kind = softmax(

@@ -40,13 +40,8 @@ class Neighbourhoods:
             near = np.argsort(distance, kind="stable")[:count]
             if len(near := near[~taken[near]]):
                 taken[near] = True
-                parts.append(
-                    [
-                        near,
-                        rows[near] - rows[near].min(),
-                        columns[near] - columns[near].min() + left,
-                    ]
-                )
+                row, column = rows[near] - rows[near].min(), columns[near] - columns[near].min()
+                parts.append([near, row, column + left])
                 left = parts[-1][2].max() + 1 + reach_of(1)
         places, rows, columns = np.concatenate(parts, axis=1)
         return places, Neighbourhoods(rows, columns)

@@ -57,9 +57,8 @@ def _null_variances(members: Array, rng: np.random.Generator) -> tuple[float, fl
     sample = members[evenly(len(members), _ZONES_FOR_FREEDOM)]
     ranks = np.lexsort((rng.random(sample.shape), sample)).argsort(axis=-1)
     scores = ndtri((ranks + 0.5) / sample.shape[-1])
-    return float(scores.mean(axis=0).var()), float(
-        np.abs(scores).mean(axis=0).var() / _MEAN_SIZE**2
-    )
+    shifts, sizes = scores.mean(axis=0), np.abs(scores).mean(axis=0) / _MEAN_SIZE
+    return float(shifts.var()), float(sizes.var())
 
 
 def _probit_of(curve: Array, value: Array) -> Array:

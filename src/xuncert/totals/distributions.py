@@ -44,9 +44,8 @@ def values_at(ordered: Array, z: Array) -> Array:
 
 
 def trusted_probit(count: Any) -> Array:
-    return np.asarray(
-        -ndtri(np.minimum(np.minimum(_LEAST_BEYOND, count / 20).clip(1) / (count + 1), 0.3))
-    )
+    beyond = np.minimum(_LEAST_BEYOND, count / 20).clip(1)
+    return np.asarray(-ndtri(np.minimum(beyond / (count + 1), 0.3)))
 
 
 def quantiles_and_tails(members: Array, levels: Array, shift: Any = 0.0, scale: Any = 1.0) -> Array:

@@ -81,11 +81,9 @@ def learn_totals(
 
     def fit(chosen: list[Evidence]) -> tuple[Array, Array]:
         shift, scale = fit_correction(chosen, outcomes.shape[1:], is_extreme)
-        return (
-            (shift.mean(1, keepdims=True), scale.mean(1, keepdims=True))
-            if pooled
-            else (shift, scale)
-        )
+        if pooled:
+            return shift.mean(1, keepdims=True), scale.mean(1, keepdims=True)
+        return shift, scale
 
     by_fold = [fit([past[k] for k in np.flatnonzero(usable[inits])]) for usable in history.usable]
     learnt = Learnt(fit(past), by_fold, {})

@@ -82,12 +82,7 @@ def _key(total: Total, like: xr.DataArray) -> str:
     if total.cells is not None:
         facts.append(total.cells.ids.tolist())
         sizes += list(total.weights.sum(axis=1, dtype=np.float64))
-        sizes += [
-            v
-            for name in "xy"
-            if name in total.cells.coords
-            for v in total.cells.coords[name].values
-        ]
-    return hashlib.sha256(repr([facts, [f"{size:.5g}" for size in sizes]]).encode()).hexdigest()[
-        :16
-    ]
+        coords = total.cells.coords
+        sizes += [value for name in "xy" if name in coords for value in coords[name].values]
+    text = repr([facts, [f"{size:.5g}" for size in sizes]])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -26,22 +26,22 @@ class Times(NamedTuple):
     valid: Array
 
 
-def has_valid_times(ds: xr.Dataset) -> bool:
+def period_ends(ds: xr.Dataset) -> xr.Variable | None:
+    """When each case's period ends; None unless that is labelled as the inits are."""
     ends = ds.coords.get(END, ds.coords.get("valid_time"))
-    return ends is not None and label_type(ends.values) == label_type(ds["init"].values)
+    if ends is None or label_type(ends.values) != label_type(ds["init"].values):
+        return None
+    return ends.variable.to_base_variable()
 
 
 def times_of(ds: xr.Dataset, spacing: float) -> Times | None:
     """None if the inits have no times. Without valid times, step k ends k inits later."""
     if "init" not in ds.coords or label_type(ds["init"].values) not in ("dates", "numbers"):
         return None
-    issued, sizes = (
-        _numbers(ds["init"].values.ravel()),
-        {"init": init_count(ds), "step": ds.sizes["step"]},
-    )
-    if not has_valid_times(ds):
+    issued = _numbers(ds["init"].values.ravel())
+    sizes = {"init": init_count(ds), "step": ds.sizes["step"]}
+    if (ends := period_ends(ds)) is None:
         return Times(issued, issued[:, None] + spacing * np.arange(1, sizes["step"] + 1))
-    ends = ds.coords.get(END, ds.coords.get("valid_time")).variable.to_base_variable()
     return Times(issued, _numbers(ends.set_dims(sizes).values))
 
 

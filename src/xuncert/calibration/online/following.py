@@ -120,9 +120,8 @@ class Lessons(NamedTuple):
 def features_of(sums: Array, neighbours: Neighbourhoods) -> Features:
     """From `(half-life, sum, ..., step, place)` sums."""
     pooled = sums[:_MONTHS].sum(-2, keepdims=True)
-    whole = pooled.sum(-1, keepdims=True) / np.maximum(
-        (pooled[-1, WEIGHT] > 0).sum(-1, keepdims=True), 1
-    ).astype(np.float32)
+    places = np.maximum((pooled[-1, WEIGHT] > 0).sum(-1, keepdims=True), 1)
+    whole = pooled.sum(-1, keepdims=True) / places.astype(np.float32)
 
     def mean(of: Array, half_life: int, name: int, usual: float = 0) -> Array:
         doubt = _DOUBT[half_life]
@@ -192,9 +191,8 @@ def _lasting_change(sums: Array, usual: Usual) -> tuple[Array, Array]:
     local = beyond_chance(local, (usual.own * usual.repeats)[0, :, None] * share + 1e-12)
 
     # The errors' variance, less what the two shifts take away.
-    explained = (local * (2 * of_weeks - local)).sum(-1, keepdims=True) / np.maximum(places, 1)[
-        :, None
-    ]
+    explained = (local * (2 * of_weeks - local)).sum(-1, keepdims=True)
+    explained /= np.maximum(places, 1)[:, None]
     spread = np.maximum(1 + (square - mean**2 - explained) / usual.mean[1, :, None], 0.01)
     log_widening = beyond_chance(np.log(spread), noise[1] / usual.mean[1, :, None] ** 2) / 2
     return beyond_chance(mean, noise[0]) + local, log_widening

@@ -18,7 +18,7 @@ SUMS = ("weight", "error", "standardised", "squared", "correction")
 WEIGHT, ERROR, STANDARDISED, SQUARED, CORRECTION = range(len(SUMS))
 SLOTS = 64
 """For this many inits of each step, the memory knows which places' outcomes it has taken in."""
-_FARTHEST = 4.0
+FARTHEST = 4.0
 """A standardised error counts as no larger than this."""
 
 
@@ -36,12 +36,12 @@ class Errors(NamedTuple):
     correction: Array
 
     def standardised(self) -> Array:
-        return np.asarray(np.clip(self.error / self.sd, -_FARTHEST, _FARTHEST))
+        return np.asarray(np.clip(self.error / self.sd, -FARTHEST, FARTHEST))
 
     def terms(self) -> Array:
         """What each case adds to the `SUMS`, along a new first axis."""
         z = self.standardised()
-        error = np.clip(self.error, -5 * _FARTHEST * self.sd, 5 * _FARTHEST * self.sd)
+        error = np.clip(self.error, -5 * FARTHEST * self.sd, 5 * FARTHEST * self.sd)
         terms = np.stack([np.ones_like(z), error, z, z * z, self.correction], dtype=np.float32)
         return np.where(np.isfinite(z), terms, 0)
 

@@ -3,14 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xuncert.blocks import is_lazy
 from xuncert.calibration.online import saved
-from xuncert.calibration.online.clock import SLACK, Times, has_valid_times, times_of
+from xuncert.calibration.online.clock import SLACK, Times, period_ends, times_of
 from xuncert.calibration.online.following import OLDEST, Adjustment, adjust
 from xuncert.calibration.online.memory import SLOTS, SQUARED, WEIGHT, Errors, Memory, outcomes_due
 from xuncert.calibration.quantile.regression.applying import ADJUSTMENT, measure_errors
@@ -57,10 +57,8 @@ class ErrorsByInit:
         self._places = _places_in(calibration, ds)
         self._count = _cell_steps(calibration) // calibration.sizes["step"]
         self._order = np.argsort(self.times.issued, kind="stable")
-        self._rank, self._batch = (
-            np.argsort(self._order),
-            max(_CASES_AT_ONCE // _cell_steps(calibration), 1),
-        )
+        self._rank = np.argsort(self._order)
+        self._batch = max(_CASES_AT_ONCE // _cell_steps(calibration), 1)
         self._kept: dict[int, Array] = {}
 
     def of(self, init: int, step: int) -> Errors:
@@ -110,12 +108,10 @@ def update(calibration: xr.Dataset, recent: xr.Dataset) -> xr.Dataset:
             stacklevel=3,
         )
     added = sum(errors.give(memory, *case) for case in errors)
+    if not added:
+        return calibration
     total = int(calibration.attrs.get("n_updated", 0)) + added
-    return (
-        saved.with_memory(calibration, memory).assign_attrs(n_updated=total)
-        if added
-        else calibration
-    )
+    return saved.with_memory(calibration, memory).assign_attrs(n_updated=total)
 
 
 def remember_history(calibration: xr.Dataset, history: xr.Dataset) -> xr.Dataset:
@@ -135,9 +131,8 @@ def remember_history(calibration: xr.Dataset, history: xr.Dataset) -> xr.Dataset
     # The fit saw these cases, so their errors are too small. Give them the size of held-out ones.
     memory = saved.read_memory(filled)
     weight, squared = (memory.sums[-1, k].sum(-1) + 1e-30 for k in (WEIGHT, SQUARED))
-    memory.sums[:, SQUARED] *= np.maximum(saved.read_usual(filled).mean[1] * weight / squared, 1)[
-        :, None
-    ]
+    factor = np.maximum(saved.read_usual(filled).mean[1] * weight / squared, 1)
+    memory.sums[:, SQUARED] *= factor[:, None]
     return saved.with_memory(filled, memory).assign_attrs(n_updated=0)
 
 
@@ -174,7 +169,7 @@ def replay(ds: xr.Dataset, calibration: xr.Dataset, last: int | None = None) -> 
     check_limit(
         len(issued) * _cell_steps(calibration), MAX_REPLAYED, "cases to replay", "Use update()."
     )
-    if ds.sizes["step"] > 1 and not has_valid_times(ds):
+    if ds.sizes["step"] > 1 and period_ends(ds) is None:
         warnings.warn(
             "The steps have no valid times, so the outcome of step k counts as known k inits "
             "later. Pass step_unit= to say what the steps count.",
@@ -198,6 +193,31 @@ def replay(ds: xr.Dataset, calibration: xr.Dataset, last: int | None = None) -> 
             age = (issued[init] - memory.latest - delay) / memory.spacing
             parts[init - first] = adjuster(memory.sums, age, delay)
     return _assign(ds.isel(init=slice(first, None)) if first else ds, calibration, parts)
+
+
+class Run(NamedTuple):
+    """The inits from `start` to `end` in time order, their fit, and the cases that it saw."""
+
+    start: int
+    end: int
+    calibration: xr.Dataset | None
+    seen: xr.Variable
+
+
+def replay_runs(ds: xr.Dataset, order: Array, runs: list[Run]) -> xr.Dataset:
+    """`replay` with a new fit for each run of inits. `order` puts the inits in time order."""
+    parts = []
+    for start, end, fit, seen in runs:
+        if fit is not None and saved.can_follow(fit):
+            fit = remember_history(fit, ds.assign(observed=ds["observed"].where(seen)))
+            parts.append(replay(ds.isel(init=order[:end]), fit, end - start)[ADJUSTMENT].variable)
+        else:
+            parts.append(xr.Variable("init", np.zeros(end - start, np.float32)))
+    sizes = {dim: size for part in parts for dim, size in part.sizes.items() if dim != "init"}
+    if not sizes:
+        return ds
+    parts = [part.set_dims({"init": part.sizes["init"]} | sizes) for part in parts]
+    return ds.assign({ADJUSTMENT: xr.Variable.concat(parts, "init")[np.argsort(order)]})
 
 
 def can_replay(ds: xr.Dataset) -> bool:

@@ -82,7 +82,10 @@ def _guess_bounds(history: History) -> Bounds:
 def check_compatible(forecast: xr.DataArray, fitted: xr.DataArray | xr.Dataset) -> None:
     """Refuse a forecast with other levels or units than those of the fit."""
     if (ONE_VALUE in forecast.attrs) != (ONE_VALUE in fitted.attrs):
-        has, wants = ("one value a case", "quantiles")[:: 1 if ONE_VALUE in forecast.attrs else -1]
+        has, wants = (
+            "one value a case" if ONE_VALUE in each.attrs else "quantiles"
+            for each in (forecast, fitted)
+        )
         raise LevelError(
             f"The forecast has {has}, but the fit is for {wants}. Give both in one form: "
             "at_levels(0.5) keeps only the median."

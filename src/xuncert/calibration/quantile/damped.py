@@ -56,10 +56,9 @@ def learn(forecast: xr.DataArray, observed: xr.DataArray) -> Plan[Damping]:
     )
     error, size = np.nan_to_num(errors.value.T)
     shift = _TRUST * _smooth_over_steps(error, size)
+    z_low, z_high = np.abs(ndtri(levels[[centre.low, centre.high]])).clip(0.1)
     needed = yield from statistics(
-        partial(
-            _changes_to_cover, centre, *np.abs(ndtri(levels[[centre.low, centre.high]])).clip(0.1)
-        ),
+        partial(_changes_to_cover, centre, z_low, z_high),
         forecast,
         observed,
         xr.DataArray(shift, dims="step"),

@@ -36,7 +36,7 @@ ADJUSTMENT = "recent_adjustment"
 _STRAY = 20
 """A value that is this many usual errors from those around it is not lent to its neighbours."""
 _MEAN = f"mean_{terms.CENTRE}"
-_OTHER_SEASON = (
+OTHER_SEASON = (
     "This forecast is for another time of year than the history, so it gets the history's bias and "
     "width, but no correction that follows the forecast's value. Fit on its own season if you can."
 )
@@ -79,7 +79,7 @@ def _map(
         f"time_{name}": each for name, each in zip(time.names, time.compute(ds), strict=True)
     }
     if ((familiarity := time.familiarity(ds)) < 1).any():
-        warnings.warn(_OTHER_SEASON, XuncertWarning, stacklevel=2)
+        warnings.warn(OTHER_SEASON, XuncertWarning, stacklevel=2)
         by_date["familiarity"] = familiarity
     for name, values in by_date.items():
         feature = xr.Variable(("init", "step"), values.astype(forecast.dtype))
@@ -164,11 +164,8 @@ class _Model(NamedTuple):
 
 def _calibrate(model: _Model, q: Array, *arrays: Array) -> None:
     """Calibrate some cases. `arrays` are their other inputs, and then the output."""
-    inputs, out, summary = (
-        dict(zip(model.names, arrays, strict=False)),
-        arrays[-1],
-        model.fit.summary,
-    )
+    inputs, out = dict(zip(model.names, arrays, strict=False)), arrays[-1]
+    summary = model.fit.summary
     is_final = model.fit.forest is None and ADJUSTMENT not in inputs
     ends = summary.scale.ends()
     raw_centre, rows = _evaluate(model, q, inputs, ends if is_final else Bounds(), out)
@@ -187,11 +184,8 @@ def _calibrate(model: _Model, q: Array, *arrays: Array) -> None:
 
 
 def _measure(model: _Model, q: Array, *arrays: Array) -> None:
-    inputs, calibrated, fit = (
-        dict(zip(model.names, arrays, strict=False)),
-        np.empty_like(q),
-        model.fit,
-    )
+    inputs, fit = dict(zip(model.names, arrays, strict=False)), model.fit
+    calibrated = np.empty_like(q)
     raw_centre, rows = _evaluate(model, q, inputs, Bounds(), calibrated)
     observed = fit.summary.scale.forward(inputs["observed"].astype(q.dtype))
     errors = errors_of(fit.summary, calibrated, raw_centre, observed, fit.size_floor[rows])

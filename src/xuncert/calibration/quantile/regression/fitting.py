@@ -23,9 +23,7 @@ from xuncert.calibration.quantile.regression.design_matrix import (
     build_design,
     count_cases,
 )
-from xuncert.calibration.quantile.regression.local_fields import (
-    compute_local_fields,
-)
+from xuncert.calibration.quantile.regression.local_fields import compute_local_fields
 from xuncert.calibration.quantile.regression.model import (
     RegressionModel,
     fit_model,
@@ -137,11 +135,9 @@ def _train(
         models = [fit_model(design, kind, levels) for kind in kinds]
     except TooFewCasesError as error:
         return error
-    recent = (
-        xr.Dataset()
-        if history.is_fold
-        else _learn_recent(history, design, models[0], series, delay)
-    )
+    recent = xr.Dataset()
+    if not history.is_fold:
+        recent = _learn_recent(history, design, models[0], series, delay)
     return design.drop_terms(), models, subsample.error_limit, recent
 
 

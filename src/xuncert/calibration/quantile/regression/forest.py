@@ -92,11 +92,8 @@ def fit_forest(
         for w in (0, 0.5, 1)
     ]
     weight = _posterior_weight(*losses)
-    before, after = (
-        losses[0].sum(),
-        importance @ pinball_loss(linear + weight * change, errors, levels),
-    )
-    if forest.on_shift and after > (1 - _WORTH_ITS_TIME) * before:
+    loss = importance @ pinball_loss(linear + weight * change, errors, levels)
+    if forest.on_shift and loss > (1 - _WORTH_ITS_TIME) * losses[0].sum():
         return None
     return forest._replace(weight=weight), weight * change
 
@@ -141,9 +138,11 @@ def _grow(
     leaves: list[Array] = []
     for number, cases in enumerate(map(np.flatnonzero, seen)):
         sample = rng.permutation(cases)[:_MOST_CASES]
-        tree = ExtraTreeRegressor(
-            min_samples_leaf=2, max_leaf_nodes=int(2 * np.sqrt(len(sample))) + 2, random_state=number
-        ).fit(inputs[sample], targets[sample], importance[sample]).tree_  # fmt: skip
+        most_leaves = int(2 * np.sqrt(len(sample))) + 2
+        grower = ExtraTreeRegressor(
+            min_samples_leaf=2, max_leaf_nodes=most_leaves, random_state=number
+        )
+        tree = grower.fit(inputs[sample], targets[sample], importance[sample]).tree_
         root, is_leaf = sum(map(len, splits)), tree.children_left < 0
         row = is_leaf.cumsum() - 1
         counts = np.zeros((is_leaf.sum(), len(edges)))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit, log_expit, ndtri
+from scipy.special import expit, log_expit
 
-from xuncert.calibration.online.memory import Errors
+from xuncert.calibration.online.memory import FARTHEST, Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
 from xuncert.calibration.quantile.regression.subsample import BLOCKS
 from xuncert.calibration.quantile.regression.summary import Summary
@@ -29,8 +29,9 @@ from xuncert.typing import Array
 
 SIZE_FLOOR = 0.15
 """The least size, as a share of the mean size. It is lower where the raw spread is small."""
-_ODDS = {SPREAD.group: 3.0, "drift": 0.2, "local drift": 0.01}
-"""As `Prior.odds`, by group. Few spreads follow the errors exactly; slow swings pass for a drift."""
+_ODDS = {"drift": 1.0, "local drift": 0.2}
+_WITH_FAULTS = {"drift": 0.2, "local drift": 0.0}
+"""As in `Prior`, by group. They are low because slow swings pass for a drift."""
 _NEGLIGIBLE = 0.01
 """A group of terms with less effect than this is dropped, so that applying need not compute it.
 The terms that take a map, or its neighbourhoods, cost the most and need three times as much."""
@@ -69,7 +70,8 @@ class Regression:
         usual = np.clip(design.length, 1, 10)
         odds = np.array([np.inf, *(_ODDS.get(term.group, usual) for term in varied)])
         positive = np.array([term.positive for term in self.terms])
-        prior = Prior(self._groups, odds, positive, design.fold_repeats)
+        with_faults = np.array([_WITH_FAULTS.get(term.group, 1.0) for term in self.terms])
+        prior = Prior(self._groups, odds, positive, design.fold_repeats, with_faults)
         self._fit = CrossFit(*self._shape, prior)
 
     @property
@@ -245,5 +247,6 @@ def _suspicion(design: Design, outcomes: Outcomes) -> float:
     spread = design.cases.spread / design.scaling.unit[design.cases.step]
     if not (counted := (outcomes.side == 0) & (spread > 0)).any():
         return 1.0
-    ratio = np.median(np.abs(outcomes.error[counted]) / spread[counted]) / ndtri(0.75)
+    sizes = np.minimum(np.abs(outcomes.error[counted]) / spread[counted], FARTHEST)
+    ratio = sizes.mean() / _SIZE_PER_SD
     return float(1 - 0.9 * np.exp(-((np.log(ratio + 1e-30) / 0.35) ** 2)))

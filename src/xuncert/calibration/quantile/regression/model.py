@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from xuncert.calibration.online.memory import Errors
+from xuncert.calibration.online.memory import FARTHEST, Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
 from xuncert.calibration.quantile.regression.forest import LEAST_CASES, Forest, fit_forest
 from xuncert.calibration.quantile.regression.local_statistics import LARGEST_ERROR
@@ -29,6 +29,7 @@ from xuncert.calibration.quantile.regression.terms import (
     MODEL_WEIGHTS,
     PLACE,
     SPREAD,
+    UNGAUGED,
     Term,
 )
 from xuncert.stats.losses import pinball_loss
@@ -36,8 +37,6 @@ from xuncert.typing import Array
 
 _NOTABLE, _NO_WIDTH = 0.05, 100
 """For `choice`: the least effect to mention, and the widening of a forecast that had no width."""
-_FARTHEST_RESIDUAL = 4.0
-"""In predicted sizes. A residual counts as no larger when the overall width is measured."""
 
 
 class RegressionModel(NamedTuple):
@@ -87,9 +86,8 @@ class RegressionModel(NamedTuple):
             done.append(f"{'widened' if ratio > 1 else 'narrowed'} to {ratio:.0%} on average")
         if not done:
             return "Left nearly as it is, since the history shows no fault."
-        text = ", and ".join(done) + (
-            "" if scale.name == "plain" else f", on the {scale.name} scale"
-        )
+        on_scale = "" if scale.name == "plain" else f", on the {scale.name} scale"
+        text = ", and ".join(done) + on_scale
         return f"{text[0].upper()}{text[1:]}."
 
 
@@ -145,18 +143,13 @@ def fit_model(design: Design, kind: int, levels: Array) -> RegressionModel:
     shift = shift - bias[-1] + overall.trust * bias[cases.fold]
     errors, forest = np.sort(shift[:, None] + shape), None
     if design.length >= 1 and len(size) >= LEAST_CASES and kind == GAUGED:
-        terms = tuple(
-            term
-            for term, values in cases.forecast_terms.items()
-            if term.only in (None, kind) and term.is_basic and np.ptp(values) > 1e-6
-        )
-        inputs = np.column_stack(
-            [shift, size, cases.step, *(cases.forecast_terms[t] for t in terms)]
-        )
+        terms = _forest_terms(design)
+        columns = shift, size, cases.step, *(cases.forecast_terms[term] for term in terms)
         latent = linear.shift + outcomes.residuals(linear.shift, size)[0]
-        if (grown := fit_forest(design, terms, inputs, latent, errors, levels)) is not None:
+        if grown := fit_forest(design, terms, np.column_stack(columns), latent, errors, levels):
             forest, change = grown
-            errors, effects["curved effects"] = errors + change, np.sqrt(mean((change**2).mean(1)))
+            errors += change
+            effects["curved effects"] = np.sqrt(mean((change**2).mean(1)))
     rescaled = cases.centre[:, None] + np.sort(errors) * unit[:, None]
     held_out = design.summary.scale.in_data_units(rescaled).astype(cases.centre.dtype)
     missed = errors_of(
@@ -164,20 +157,35 @@ def fit_model(design: Design, kind: int, levels: Array) -> RegressionModel:
     )
     effects[CONSTANT.group] = np.abs(mean(shift))
     return RegressionModel(
-        shift_terms, size_terms, np.full(len(kept), SIZE_FLOOR * noise), forest, offsets[-1],
-        stretch[-1] - 1, _weigh_models(design, shift_terms), held_out, missed,
-        {group: rms / mean(size) for group, rms in effects.items()},
-        _measure_widening(design, held_out),
-        _measure_gain(design, held_out, levels),
-    )  # fmt: skip
+        shift=shift_terms,
+        size=size_terms,
+        size_floor=np.full(len(kept), SIZE_FLOOR * noise),
+        forest=forest,
+        level_offsets=offsets[-1],
+        stretch=stretch[-1] - 1,
+        blend=_weigh_models(design, shift_terms),
+        held_out=held_out,
+        errors=missed,
+        effects={group: rms / mean(size) for group, rms in effects.items()},
+        width_ratio=_measure_widening(design, held_out),
+        pinball_gain=_measure_gain(design, held_out, levels),
+    )
+
+
+def _forest_terms(design: Design) -> tuple[Term, ...]:
+    return tuple(
+        term
+        for term, values in design.cases.forecast_terms.items()
+        if term.only != UNGAUGED and term.is_basic and np.ptp(values) > 1e-6
+    )
 
 
 def _weigh_overall(design: Design, outcomes: Outcomes, fit: LocationScale) -> tuple[float, Overall]:
     """The residuals' SD per predicted size, and how far to trust that and the overall bias."""
     size, bias = fit.size, float(fit.shift_fit.overall[-1])
     cases, (residuals, absolute) = design.cases, outcomes.residuals(fit.shift, size)
-    sd_per_size = np.sqrt(np.mean(np.minimum(absolute / size, _FARTHEST_RESIDUAL) ** 2)) + 1e-6
-    residuals = np.clip(residuals / size, -_FARTHEST_RESIDUAL, _FARTHEST_RESIDUAL)
+    sd_per_size = np.sqrt(np.mean(np.minimum(absolute / size, FARTHEST) ** 2)) + 1e-6
+    residuals = np.clip(residuals / size, -FARTHEST, FARTHEST)
     sd = sd_per_size * size.mean()
     claimed = np.mean(cases.spread / design.scaling.unit[cases.step]) / sd
     return sd_per_size, weigh_overall(
@@ -194,19 +202,13 @@ def _weigh_models(design: Design, shift: dict[Term, Array]) -> Array:
     departures = [term for term in terms if term.group == MODEL_WEIGHTS]
     if not departures:
         return np.empty((2, 0, steps))
-    slopes, count = (
-        np.array([shift.get(term, np.zeros(steps)) for term in departures]),
-        len(departures),
-    )
+    count = len(departures)
+    slopes = np.array([shift.get(term, np.zeros(steps)) for term in departures])
     weights = 1 / count + slopes - slopes.mean(0)
-    usual = (
-        np.sqrt([design.mean_by_run(terms[term] ** 2) for term in departures])
-        * count
-        / max(count - 1, 1)
-    )
-    always = np.array(
-        [values.mean() < 0.02 for term, values in terms.items() if term.name.startswith("absence")]
-    )
+    usual = np.sqrt([design.mean_by_run(terms[term] ** 2) for term in departures])
+    usual *= count / max(count - 1, 1)
+    absences = [values for term, values in terms.items() if term.name.startswith("absence")]
+    always = np.mean(absences, axis=1) < 0.02
     return np.array([weights, np.abs(weights) * usual * always[:, None]])
 
 

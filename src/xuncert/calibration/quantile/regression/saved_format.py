@@ -164,32 +164,10 @@ def to_dataset(
     if raster is not None and "site" in ds.dims:
         for name, cells in zip(_SITE_RASTER, raster, strict=True):
             variables[name] = "site", cells, {"long_name": "cell in which neighbours are found"}
-    if (forest := models[0].forest) is not None:
-        names = np.array([term.name for term in forest.terms], object)
-        for (name, dims, long_name), values in zip(
-            _FOREST.values(), (names, *forest[1:]), strict=True
-        ):
-            variables[name] = dims, values, {"long_name": long_name}
-        variables["tree_step"] = (
-            "step",
-            np.arange(ds.sizes["step"]),
-            {"long_name": "step as an input"},
-        )
+    if models[0].forest is not None:
+        variables |= _write_forest(models[0].forest, ds.sizes["step"])
     if blended := list(filter(is_model, design.scaling.covariates)):
-        weights, added = models[0].blend
-        variables["blended"] = np.array(
-            [name.removeprefix(MODEL_PREFIX) for name in blended], object
-        )
-        variables["model_weight"] = (
-            ("blended", "step"),
-            weights,
-            {"long_name": "weight in the blend"},
-        )
-        variables["absence_sd"] = (
-            ("blended", "step"),
-            added,
-            {"long_name": "error added when it is missing"},
-        )
+        variables |= _write_blend(blended, *models[0].blend)
     choice = np.array([models[0].explain(step, scale) for step in range(ds.sizes["step"])], object)
     variables["choice"] = "step", choice, {"long_name": "what was done, and why"}
     space = set(space_dims(ds["forecast"]))
@@ -202,6 +180,36 @@ def to_dataset(
     settings = time | {"scale": scale.name, "scale_knee": scale.knee}
     coefficients = _write_coefficients(design, models, on_scale)
     return coefficients.assign(variables).assign_coords(coords).assign_attrs(settings)
+
+
+def _write_forest(forest: Forest, steps: int) -> dict[str, Any]:
+    fields = np.array([term.name for term in forest.terms], object), *forest[1:]
+    variables = {
+        name: (dims, values, {"long_name": long_name})
+        for (name, dims, long_name), values in zip(_FOREST.values(), fields, strict=True)
+    }
+    return variables | {"tree_step": ("step", np.arange(steps), {"long_name": "step as an input"})}
+
+
+def _read_forest(calibration: xr.Dataset, terms: dict[str, Term]) -> Forest:
+    names, *arrays, on_shift, weight = (
+        calibration[name].transpose(*dims).values for name, dims, _ in _FOREST.values()
+    )
+    dtypes = np.int32, np.int32, np.float64, np.float64, np.uint8
+    roots, splits, thresholds, edges, leaves = (
+        np.array(each, dtype, order="C") for each, dtype in zip(arrays, dtypes, strict=True)
+    )
+    inputs = tuple(terms[str(name)] for name in names)
+    return Forest(inputs, roots, splits, thresholds, edges, leaves, bool(on_shift), float(weight))
+
+
+def _write_blend(models: list[str], weights: Array, absence_sd: Array) -> dict[str, Any]:
+    dims = "blended", "step"
+    return {
+        "blended": np.array([name.removeprefix(MODEL_PREFIX) for name in models], object),
+        "model_weight": (dims, weights, {"long_name": "weight in the blend"}),
+        "absence_sd": (dims, absence_sd, {"long_name": "error added when it is missing"}),
+    }
 
 
 def from_format_1(old: xr.Dataset) -> xr.Dataset:
@@ -283,37 +291,27 @@ def read_coefficients(
         pairs = zip(covariates, read(name).T, strict=True)
         return {covariate: values for covariate, values in pairs if covariate in needed}
 
-    forest, positions = None, np.zeros(0)
-    if "tree_root" in calibration:
-        names, *arrays, on_shift, weight = (
-            calibration[name].transpose(*dims).values for name, dims, _ in _FOREST.values()
-        )
-        dtypes = np.int32, np.int32, np.float64, np.float64, np.uint8
-        roots, splits, thresholds, edges, leaves = (
-            np.array(each, dtype, order="C") for each, dtype in zip(arrays, dtypes, strict=True)
-        )
-        inputs = tuple(terms[str(name)] for name in names)
-        forest = Forest(
-            inputs, roots, splits, thresholds, edges, leaves, bool(on_shift), float(weight)
-        )
-        positions = calibration["tree_step"].values
     scale = Scale(calibration.attrs["scale"], bounds, float(calibration.attrs["scale_knee"]))
-    absence_sd = dict(
-        zip(
-            filter(is_model, covariates),
-            np.array(calibration.get("absence_sd", []), dtype),
-            strict=True,
-        )
-    )
+    absence_sd = np.array(calibration.get("absence_sd", []), dtype)
     ranges = calibration["term_range"].astype(dtype)
     return RegressionCoefficients(
-        calibration.sizes["step"], Summary(scale, calibration["summary_weight"].values),
-        read_terms("shift"), read_terms("size"),
-        {term: ranges.sel(term=term.name).values for term in in_use},
-        read_covariates("centre"), read_covariates("factor"), read("unit"), read("mean_spread"),
-        read("size_floor"), np.stack([read("c0"), read("c1"), read("c2")], axis=1),
-        read("stretch"), read("snap"), forest, positions, absence_sd,
-    )  # fmt: skip
+        steps=calibration.sizes["step"],
+        summary=Summary(scale, calibration["summary_weight"].values),
+        shift=read_terms("shift"),
+        size=read_terms("size"),
+        ranges={term: ranges.sel(term=term.name).values for term in in_use},
+        centre=read_covariates("centre"),
+        factor=read_covariates("factor"),
+        unit=read("unit"),
+        mean_spread=read("mean_spread"),
+        size_floor=read("size_floor"),
+        level_offsets=np.stack([read("c0"), read("c1"), read("c2")], axis=1),
+        stretch=read("stretch"),
+        snap=read("snap"),
+        forest=_read_forest(calibration, terms) if "tree_root" in calibration else None,
+        positions=np.array(calibration.get("tree_step", [])),
+        absence_sd=dict(zip(filter(is_model, covariates), absence_sd, strict=True)),
+    )
 
 
 def _terms_by_name(calibration: xr.Dataset) -> dict[str, Term]:
@@ -342,16 +340,11 @@ def _write_coefficients(
 ) -> xr.Dataset:
     """The coefficients of the forecast terms, and those of the shape in the scale's units."""
     scaling, unit = design.scaling, design.scaling.unit
-    terms, ends = list(design.ranges), design.summary.scale.ends()
+    terms = list(design.ranges)
     shift, size = stack_models([m.shift for m in models]), stack_models([m.size for m in models])
     shift = {t: v for t, v in shift.items() if t.name not in TIME_FEATURES}  # the fields hold those
     zeros, offsets = np.zeros((len(models), len(unit))), np.array([m.level_offsets for m in models])
-    has_outcomes_on_bound = (
-        design.mean_by_run(
-            np.isin(design.cases.observed, np.array(ends, design.cases.observed.dtype))
-        )
-        > 0
-    )
+    on_bound = design.summary.share_on_bound(design.cases.observed[:, None]) != 0
     values = {
         "shift": np.stack([shift.get(term, zeros) for term in terms], -1),
         "size": np.stack([size.get(term, zeros) for term in terms], -1),
@@ -366,7 +359,7 @@ def _write_coefficients(
         "unit": unit,
         "summary": design.summary.weights,
         "mean_spread": scaling.mean_spread,
-        "snap": _SNAP * unit * has_outcomes_on_bound,
+        "snap": _SNAP * unit * (design.mean_by_run(on_bound) > 0),
         "pinball_gain": models[0].pinball_gain,
     }
     attrs = {"data": units, "1": {"units": "1"}, "": {}}

@@ -98,10 +98,8 @@ def level_term(covariate: str) -> Term:
 
 def list_forecast_terms(covariates: Sequence[str], time_features: Sequence[str]) -> list[Term]:
     """List the terms that come from the forecast being calibrated, and from its date."""
-    models, covariates = (
-        list(filter(is_model, covariates)),
-        [c for c in covariates if not is_model(c)],
-    )
+    models = [name for name in covariates if is_model(name)]
+    covariates = [name for name in covariates if not is_model(name)]
     terms = [covariate_term(role, name) for name in covariates for role in ("anomaly", "value")]
     terms += [Term(f"departure {name}", MODEL_WEIGHTS) for name in models]
     terms += [Term(f"absence {name}", "missing models") for name in models]
