@@ -1,7 +1,6 @@
 """Open a job's forecasts and calibrations, and describe them in a line."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from xuncert.errors import CalibrationError, InputError, OptionError, XuncertErr
 from xuncert.io.read import input_files, open_forecast
 from xuncert.io.read.models import name_models
 from xuncert.io.read.netcdf import open_netcdf
+from xuncert.io.urls import Location
 from xuncert.jobs.specs.base import Source
 
 IN_MEMORY_BYTES = 256 * 2**20
@@ -43,11 +43,19 @@ def load_if_small(ds: xr.Dataset) -> xr.Dataset:
 
 def summary_of(source: Source, ds: xr.Dataset) -> str:
     main = forecast_of(ds)
-    shape = ", ".join(f"{dim} {size:,}" for dim, size in main.sizes.items())
-    units = f", in {main.attrs['units']}" if main.attrs.get("units", "1") != "1" else ""
     name = source.description or source.name
-    credit = f" ({'; '.join(filter(None, [source.credit, source.licence]))})"
-    return f"{name}{credit if source.credit else ''}: {shape}{units}; {format_bytes(ds.nbytes)}"
+    if source.credit:
+        name += f" ({'; '.join(filter(None, [source.credit, source.licence]))})"
+    return f"{name}: {sizes_text(main)}{units_text(main)}; {format_bytes(ds.nbytes)}"
+
+
+def sizes_text(obj: xr.Dataset | xr.DataArray) -> str:
+    return ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
+
+
+def units_text(array: xr.DataArray) -> str:
+    """Words such as `, in mm`; none for a pure number."""
+    return f", in {array.attrs['units']}" if array.attrs.get("units", "1") != "1" else ""
 
 
 def open_for(
@@ -85,17 +93,19 @@ def _share_inits(source: Source, implied: dict[str, Any]) -> bool:
     return bool(set.intersection(*({*np.ravel(ds.get("init", 0)).tolist()} for ds in parts)))
 
 
-def open_predictors(paths: Sequence[Path]) -> Any:
+def open_predictors(paths: Sequence[Location]) -> Any:
     from xuncert.io.covariates import open_covariates
 
     return open_covariates(list(paths)) if paths else None
 
 
-def open_calibration(path: Path) -> xr.Dataset:
+def open_calibration(path: Location) -> xr.Dataset:
     """A saved calibration, with its fields left on disk if they are large."""
     (file,) = input_files(path)
     try:
         calibration = open_netcdf(file, decode_coords="all")
+    except XuncertError:
+        raise
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a NetCDF file that can be read: {error}") from None
     try:

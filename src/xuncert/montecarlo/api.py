@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from xuncert.errors import OptionError
 from xuncert.io.covariates import Rasters, is_table
 from xuncert.io.read.paths import Paths
 from xuncert.io.read.tables import read_table
+from xuncert.io.urls import StorageOptions, with_storage_options
 from xuncert.montecarlo.basis import Basis
 from xuncert.montecarlo.error_prediction.predictor import fit_predictor
 from xuncert.montecarlo.experiment import Experiment, prepare_experiment
@@ -26,8 +26,9 @@ from xuncert.montecarlo.models import AUTO
 from xuncert.montecarlo.noise import NoiseOption
 from xuncert.montecarlo.result import build_maps, build_result
 from xuncert.montecarlo.runs.fit import RunConfig, SampleArrays
-from xuncert.montecarlo.runs.loop import ResidualMoments, RunLoop, start_workers
+from xuncert.montecarlo.runs.loop import RunLoop, start_workers
 from xuncert.montecarlo.runs.maps import DomainMapper
+from xuncert.montecarlo.runs.residuals import ResidualMoments
 from xuncert.montecarlo.seeds import subsample
 from xuncert.montecarlo.splits import Resampling, without_resampling
 from xuncert.montecarlo.stacking import with_stacked_weights
@@ -64,6 +65,7 @@ def monte_carlo(
     max_cells: int = 100_000,
     seed: int = 0,
     n_jobs: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """Map an amount or classes from samples, with the uncertainty, by refitting a model many times.
 
@@ -100,7 +102,8 @@ def monte_carlo(
         components: Whether to add `component_sd`, the SD with each random component alone.
         transform: `"log"` or `"logit"`, to fit the model on that scale. Residuals, `error_sd`
             and the runs' mean and SD are then on that scale. All else is in the target's units.
-        bounds: The `(lower, upper)` limits of the target; either may be None.
+        bounds: The `(lower, upper)` limits of the target; either may be None. By default, a target
+            that plainly cannot be negative is bounded at 0. `(None, None)` sets no bounds.
         units: The target's units. If its column or raster states others, it is converted.
         categorical: The covariates, and the target, that are classes. Text and pandas categories
             always are.
@@ -118,6 +121,7 @@ def monte_carlo(
         n_jobs: The number of cores for the runs, as in scikit-learn: 1 runs them one by one, -1
             uses all cores, and -2 all but one. By default all are used, as threads for a small
             job and as processes for a large one. It is ignored if you have set a dask scheduler.
+        storage_options: fsspec's options for paths that are URLs, such as credentials.
 
     Returns:
         A Dataset of maps, which are lazy if the covariates are:
@@ -151,8 +155,12 @@ def monte_carlo(
         >>> round(float(result["estimate_sd"].mean()))  # the noise has an SD of 2
         2
     """
-    if isinstance(points, str | os.PathLike) and is_table(Path(points)):
-        points = read_table(Path(points))
+    points, covariates, target, scenario = with_storage_options(
+        (points, covariates, target, scenario), storage_options
+    )
+    del storage_options  # the other arguments are passed on as they stand
+    if isinstance(points, str | os.PathLike) and is_table(points):
+        points = read_table(points)
     elif isinstance(points, pd.DataFrame):
         points = with_point_columns(points)
     return run_experiment(
@@ -176,7 +184,8 @@ def place_of_points(points: Any, coordinates: Sequence[str] | None, crs: Any) ->
 def run_experiment(experiment: Experiment) -> xr.Dataset:
     """Carry out the runs, fit the error model to their residuals, and build the result."""
     samples, config, resampling = experiment.samples, experiment.config, experiment.resampling
-    arrays, mapper = _sample_arrays(experiment), DomainMapper(experiment.domain)
+    arrays = _sample_arrays(experiment)
+    mapper = DomainMapper(experiment.domain)
     residuals = ResidualMoments.empty(arrays.target.shape, experiment.keep_runs)
     cells = 0 if mapper.lazy else math.prod(experiment.domain.sizes.values())
     with start_workers(experiment.n_jobs, config, arrays, resampling, cells) as scheduler:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xuncert.cube.bounds import bounds_of_samples
 from xuncert.cube.crs import crs_of, with_crs
 from xuncert.cube.levels import DECILES, parse_levels
 from xuncert.cube.units import convert_units
@@ -27,9 +28,17 @@ from xuncert.io.covariates import (
     parse_regrid,
     select_layer,
 )
+from xuncert.io.urls import is_url
 from xuncert.montecarlo.geometry import as_matrix, make_sites, metric_positions, read_cells
 from xuncert.montecarlo.models import AUTO, classifies, model_for, parse_vary
 from xuncert.montecarlo.noise import parse_noise
+from xuncert.montecarlo.point_table import (
+    has_column,
+    located_sites,
+    read_column,
+    row_labels,
+    table_sites,
+)
 from xuncert.montecarlo.positions import grid_around, position_layers
 from xuncert.montecarlo.runs.fit import RunConfig
 from xuncert.montecarlo.samples import (
@@ -39,11 +48,6 @@ from xuncert.montecarlo.samples import (
     from_points,
     from_positions,
     from_raster,
-    has_column,
-    located_sites,
-    read_column,
-    row_labels,
-    table_sites,
 )
 from xuncert.montecarlo.seeds import subsample
 from xuncert.montecarlo.splits import Resampling, SplitOptions, make_resampling
@@ -113,7 +117,11 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     samples = _checked_target(samples, args, levels)
     is_per_point = "site" in domain.dims and args.scenario is None
     transform = parse_transform(args.transform, args.bounds, samples.target, samples.observed)
-    model, seed = model_for(args.estimator, samples), int(args.seed)
+    if args.bounds is None and args.transform is None and samples.classes is None:
+        target = xr.DataArray(samples.observed, attrs=samples.attrs)
+        transform = transform._replace(bounds=bounds_of_samples(target))
+    model = model_for(args.estimator, samples)
+    seed = int(args.seed)
     noises = parse_noise(args.noise, samples, transform)
     config = RunConfig(model, noises, parse_vary(args.vary, model), seed)
     options = SplitOptions(args.repeats, args.folds, args.block_size, args.groups, seed)
@@ -126,9 +134,21 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     if resampling.name == "none":
         validation = make_resampling("auto", options._replace(repeats=3), samples, positions)
     return Experiment(
-        samples, domain, args.scenario is not None, is_per_point, transform, config, resampling,
-        validation, levels, args.components, args.keep_runs, args.max_cells, args.n_jobs, probes,
-    )  # fmt: skip
+        samples=samples,
+        domain=domain,
+        is_scenario=args.scenario is not None,
+        is_per_point=is_per_point,
+        transform=transform,
+        config=config,
+        resampling=resampling,
+        validation=validation,
+        levels=levels,
+        components=args.components,
+        keep_runs=args.keep_runs,
+        max_cells=args.max_cells,
+        n_jobs=args.n_jobs,
+        probes=probes,
+    )
 
 
 def _open_paths(args: SimpleNamespace) -> None:
@@ -138,7 +158,8 @@ def _open_paths(args: SimpleNamespace) -> None:
     if isinstance(args.points, xr.Dataset):
         args.points = select_layer(args.points, args.target)
     target = args.target
-    if args.points is None and _is_path(target) and Path(target).suffix and Path(target).exists():
+    is_file = is_url(target) or (_is_path(target) and Path(target).suffix and Path(target).exists())
+    if args.points is None and is_file:
         args.target = select_layer(open_covariates(target), None)
     if (
         _are_paths(args.covariates)
@@ -192,7 +213,8 @@ def _gather_samples(args: SimpleNamespace) -> Samples:
 
 
 def _categorical(args: SimpleNamespace) -> list[str]:
-    return _as_names(args.categorical) + [THE_TARGET] * classifies(args.estimator)
+    names = _as_names(args.categorical)
+    return [*names, THE_TARGET] if classifies(args.estimator) else names
 
 
 def _needs_no_covariates(args: SimpleNamespace) -> bool:
@@ -220,10 +242,10 @@ def _without_covariates(args: SimpleNamespace) -> tuple[Samples, xr.Dataset]:
     elif scenario is not None:
         places = located_sites(scenario, args.coordinates, args.crs, sites)
         places = places.assign_coords(site=row_labels(scenario).to_numpy())
+    elif args.covariates is None:
+        places = grid_around(samples.sites, args.cell_size)
     else:
-        places = (
-            grid_around(samples.sites, args.cell_size) if args.covariates is None else samples.sites
-        )
+        places = samples.sites
     return samples, position_layers(places, sites)
 
 
@@ -231,7 +253,9 @@ def _checked_target(samples: Samples, args: SimpleNamespace, levels: Array) -> S
     """Refuse the options that do not suit the target, and put it in `units=`."""
     if samples.classes is not None:
         given = [name for name in ("transform", "bounds", "units") if vars(args)[name] is not None]
-        if given := given + ["levels"] * (not np.array_equal(levels, parse_levels(DECILES))):
+        if not np.array_equal(levels, parse_levels(DECILES)):
+            given.append("levels")
+        if given:
             raise OptionError(
                 f"{given[0]}= is for amounts, and {samples.target!r} holds classes. Leave it out."
             )
@@ -251,7 +275,9 @@ def _checked_target(samples: Samples, args: SimpleNamespace, levels: Array) -> S
 
 
 def _as_names(names: str | Iterable[Any] | None) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(map(str, names))
 
 
 def _check_numbers(options: Mapping[str, Any]) -> None:
@@ -288,7 +314,7 @@ def _are_columns(names: Any, points: Any) -> bool:
         return False
     listed = [names] if _is_path(names) else names
     others = [n for n in listed if not (isinstance(n, str) and has_column(points, n))]
-    return not any(Path(name).exists() or {*str(name)} & {*"./\\*"} for name in others)
+    return not any({*str(name)} & {*"./\\*"} or Path(name).exists() for name in others)
 
 
 def _prediction_domain(samples: Samples, args: SimpleNamespace) -> xr.Dataset:

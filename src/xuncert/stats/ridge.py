@@ -40,17 +40,18 @@ class Prior(NamedTuple):
 
     Attributes:
         group: Numbers the groups of terms whose effects tend to be of one size.
-        odds: A factor on the prior odds of an effect. Below 1, other terms' effects do not raise
-            them. With 0 the term is left out; with infinity,
+        odds: A factor on the prior odds of an effect. With 0 the term is left out; with infinity,
             the coefficient that all steps share is not shrunk.
         positive: Whether a negative coefficient makes no sense.
         repeats: How many folds tell as much as one independent fold. 1 unless they overlap.
+        with_faults: Other terms' effects raise the odds of this one's by this share of the usual.
     """
 
     group: Array
     odds: Array
     positive: Array
     repeats: float = 1.0
+    with_faults: Array | float = 1.0
 
 
 class _Folds(NamedTuple):
@@ -164,8 +165,8 @@ def _posterior_share(
     counted = (prior.odds > 0) & (np.isfinite(prior.odds) | (runs > 1))
     members = np.equal.outer(np.unique(prior.group), prior.group)
     by_group = softmax((members * counted) @ np.log(by_scale), axis=-1)
-    is_rare = (members & (prior.odds < 1)).all(1, where=members)
-    given_kind = np.where(is_rare[:, None, None], _SCALE_GIVEN_KIND[0], _SCALE_GIVEN_KIND)
+    rise = (members * prior.with_faults).max(1)[:, None, None]
+    given_kind = rise * _SCALE_GIVEN_KIND + (1 - rise) * _SCALE_GIVEN_KIND[0]
     by_kind = np.einsum("fgs,gks->fgk", by_group, given_kind)
     kind = softmax(
         np.log(by_kind).sum(1, keepdims=True) + np.log(np.clip([1 - faulty, faulty], 0.02, 1)),
@@ -173,9 +174,8 @@ def _posterior_share(
     )
     scale = members.T @ (by_group * np.einsum("fgk,gks->fgs", kind / by_kind, given_kind))
     posterior = likelihood * ((scale / by_scale) @ _SD_GIVEN_SCALE)
-    return np.asarray((posterior * (EFFECT_SDS**2 / total).mean(1)).sum(-1))[:, None], float(
-        kind[-1, 0, 1]
-    )
+    kept = (posterior * (EFFECT_SDS**2 / total).mean(1)).sum(-1)
+    return kept[:, None], float(kind[-1, 0, 1])
 
 
 def _dispersion(folds: _Folds, pull: Array, repeats: float) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from xuncert.cube.hints import Regrid
+from xuncert.io.urls import is_url
 from xuncert.jobs.specs.base import File, Job, Source
 from xuncert.jobs.specs.totals import ZoneSettings
 from xuncert.options import Limits, Many, Number, Pair, option, parse_none, split_commas
@@ -32,7 +33,10 @@ def _split_pairs(value: Any) -> Any:
     if isinstance(value, Mapping):
         return list(value.items())
     listed = value if isinstance(value, list | tuple) else [value]
-    return [item.split("=", 1) if "=" in str(item) else (None, item) for item in listed]
+    return [
+        item.split("=", 1) if "=" in str(item) and not is_url(item) else (None, item)
+        for item in listed
+    ]
 
 
 def _parse_value(value: Any) -> Any:
@@ -62,7 +66,9 @@ class MapSettings(ZoneSettings):
     transform: Annotated[Literal["log", "logit"] | None, BeforeValidator(parse_none)] = option(
         "Fit the log or the logit of the target."
     )
-    bounds: Limits = option("Limits of the target, as in 0,100 or 0,none.")
+    bounds: Limits = option(
+        "Limits of the target, as in 0,100. none,none turns off the bound at 0."
+    )
     units: Text | None = option("The target's units, as in mg/kg.")
     resample: Text = option("auto, kfold, holdout, spatial, bootstrap or none.", "auto")
     repeats: int | None = option("Repeats of the resampling. By default, enough for 100 runs.")

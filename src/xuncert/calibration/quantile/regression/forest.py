@@ -18,7 +18,9 @@ from xuncert.stats.losses import pinball_loss
 from xuncert.stats.rows import TILE
 from xuncert.typing import Array
 
-_TREES, _MOST_LEAVES, _LEAST_LEAF, _MOST_CASES = 48, 256, 5, 8_000
+_TREES = 96
+LEAST_CASES, _MOST_CASES = 200, 8_000
+"""To grow a forest at all, and to choose the splits of one tree."""
 _FEW_PLACES = 20
 """Trees can tell this many places apart, and then owe nothing to the regressions, which makes for
 the best mix. With more, they start from the shift and the size, which know each place's errors."""
@@ -90,11 +92,8 @@ def fit_forest(
         for w in (0, 0.5, 1)
     ]
     weight = _posterior_weight(*losses)
-    before, after = (
-        losses[0].sum(),
-        importance @ pinball_loss(linear + weight * change, errors, levels),
-    )
-    if forest.on_shift and after > (1 - _WORTH_ITS_TIME) * before:
+    loss = importance @ pinball_loss(linear + weight * change, errors, levels)
+    if forest.on_shift and loss > (1 - _WORTH_ITS_TIME) * losses[0].sum():
         return None
     return forest._replace(weight=weight), weight * change
 
@@ -121,7 +120,11 @@ def _grow(
     importance: Array,
     on_shift: bool,
 ) -> Forest:
-    """Grow a tree on the cases that each row of `seen` marks, or on a sample of them."""
+    """Grow a tree on the cases that each row of `seen` marks, or on a sample of them.
+
+    The best splits are made first, and leaves may be tiny. So the leaves go to where the errors
+    differ most, such as the few floods of a river.
+    """
     from sklearn.tree import ExtraTreeRegressor
 
     errors, inputs = errors - on_shift * inputs[:, 0], inputs.astype(np.float32)
@@ -135,9 +138,11 @@ def _grow(
     leaves: list[Array] = []
     for number, cases in enumerate(map(np.flatnonzero, seen)):
         sample = rng.permutation(cases)[:_MOST_CASES]
-        tree = ExtraTreeRegressor(
-            min_samples_leaf=_LEAST_LEAF, max_leaf_nodes=_MOST_LEAVES, random_state=number
-        ).fit(inputs[sample], targets[sample], importance[sample]).tree_  # fmt: skip
+        most_leaves = int(2 * np.sqrt(len(sample))) + 2
+        grower = ExtraTreeRegressor(
+            min_samples_leaf=2, max_leaf_nodes=most_leaves, random_state=number
+        )
+        tree = grower.fit(inputs[sample], targets[sample], importance[sample]).tree_
         root, is_leaf = sum(map(len, splits)), tree.children_left < 0
         row = is_leaf.cumsum() - 1
         counts = np.zeros((is_leaf.sum(), len(edges)))

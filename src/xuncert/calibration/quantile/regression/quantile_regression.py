@@ -60,7 +60,7 @@ def fit_shape(
     step, z = design.cases.step, ndtri(levels)
     fitted = np.unique(np.linspace(0, len(z) - 1, _MOST_FITTED_LEVELS).round().astype(int))
     basis = _build_polynomial_basis(z, fitted)
-    centres = np.column_stack([design.mean_by_step(term) for term in guess.terms.T]) * [0, 1, 1]
+    centres = np.column_stack([design.mean_by_run(term) for term in guess.terms.T]) * [0, 1, 1]
     centred = guess._replace(
         forecast=np.ascontiguousarray(guess.forecast[:, fitted]),
         terms=guess.terms - centres[step],
@@ -104,7 +104,7 @@ def _minimise_loss(
     clusters = np.ravel_multi_index((run, cases.fold, cases.block), shape)
     degree = np.append(np.repeat(np.arange(_DEGREES), _TERMS), _DEGREES)
     odds = np.append(basis.any(0), True)[degree].astype(float)
-    odds[2] = 0  # the shift has the spread already
+    odds[2] = 0  # the location does not follow the spread, as in the shift
     fit = CrossFit(*shape[:2], Prior(degree, odds, np.zeros(len(odds), bool), design.fold_repeats))
     for bandwidth, damping in _ITERATIONS:
         sums = np.zeros((math.prod(shape), len(levels), (_REGRESSORS + 1) * _REGRESSORS))

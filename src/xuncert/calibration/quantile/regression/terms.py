@@ -65,7 +65,7 @@ class Term(NamedTuple):
 
 PLACE, MODEL_WEIGHTS = "place", "weights of the models"
 CONSTANT = Term("constant", "overall bias")
-SPREAD = Term("spread", "bias by spread")
+SPREAD = Term("spread", "spread")
 ABSOLUTE_ANOMALY = Term("distance", "unusual forecasts", GAUGED)
 ON_BOUND, ALL_ON_BOUND = (Term(name, "forecasts on a bound") for name in ("bounded", "all bounded"))
 NEIGHBOUR_TERMS = tuple(
@@ -88,6 +88,9 @@ def covariate_term(role: str, covariate: str) -> Term:
     return Term(f"{role} {covariate}", group, UNGAUGED if role == "value" else GAUGED)
 
 
+ANOMALY = covariate_term("anomaly", CENTRE)
+
+
 def level_term(covariate: str) -> Term:
     """A covariate's local mean, as an input of the forest. It tells the places apart."""
     return Term(f"level {covariate}", PLACE, GAUGED)
@@ -95,10 +98,8 @@ def level_term(covariate: str) -> Term:
 
 def list_forecast_terms(covariates: Sequence[str], time_features: Sequence[str]) -> list[Term]:
     """List the terms that come from the forecast being calibrated, and from its date."""
-    models, covariates = (
-        list(filter(is_model, covariates)),
-        [c for c in covariates if not is_model(c)],
-    )
+    models = [name for name in covariates if is_model(name)]
+    covariates = [name for name in covariates if not is_model(name)]
     terms = [covariate_term(role, name) for name in covariates for role in ("anomaly", "value")]
     terms += [Term(f"departure {name}", MODEL_WEIGHTS) for name in models]
     terms += [Term(f"absence {name}", "missing models") for name in models]
@@ -155,7 +156,7 @@ class ForecastInputs(NamedTuple):
         if name in (ON_BOUND.name, ALL_ON_BOUND.name):
             return self.on_bound if name == ON_BOUND.name else np.trunc(self.on_bound)
         if name == ABSOLUTE_ANOMALY.name:
-            return np.asarray(np.abs(self.compute(f"anomaly {CENTRE}")))
+            return np.asarray(np.abs(self.compute(ANOMALY.name)))
         role, covariate = name.split(" ", 1)
         if role == "nearby":
             return np.asarray(self.neighbour_terms[[t.name for t in NEIGHBOUR_TERMS].index(name)])
