@@ -26,7 +26,7 @@ from xuncert.io.read import open_forecast
 from xuncert.io.read.tables import read_table
 from xuncert.io.write.labels import units_of
 from xuncert.io.write.overlays import sample_layer
-from xuncert.io.write.tables import rows_of
+from xuncert.io.write.rows import rows_of
 from xuncert.jobs import totals
 from xuncert.jobs.dry_run import estimate_map_costs
 from xuncert.jobs.result import JobResult

@@ -5,8 +5,9 @@ the search ends. If they are many, the pass keeps a histogram instead, and the b
 k-th smallest value is the next range. Floats sort as their bits do, so each pass settles 16 bits:
 a small history takes one pass, float32 at most two, and float64 at most four.
 
-For data in memory, a sample is cheap. The first range is then a narrow one around the sample's
-statistic, and nearly always holds the answer. If not, the search continues as above.
+A pass that only takes a sample is cheaper than one that fills a histogram. Unless the data is very
+large, the first range is therefore a narrow one around a sample's statistic, and nearly always
+holds the answer. If not, the search continues as above.
 """
 
 import math
@@ -28,6 +29,8 @@ _STANDARD_ERRORS = 3.7
 """Half the width of the range that a sample suggests. The range misses once in 5,000 times."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _BATCH = 2048
+_MOST_TO_SAMPLE = 1 << 27
+"""Of more lazy cases, even the values within a narrow range would take too much memory."""
 
 Rank = Callable[[int, int], int]
 
@@ -77,8 +80,8 @@ def order_statistics(
     shape = (*(sizes.pop(dim) for dim in by), columns)
     cases, most = math.prod(sizes.values()), _BINS
     ranges = np.tile([-np.inf, np.inf], (*shape, 1))
-    if cases > _BINS and not is_lazy(*inputs):
-        most = max(_BINS, cases // 8)
+    if cases > _BINS and (cases * math.prod(shape[:-1]) <= _MOST_TO_SAMPLE or not is_lazy(*inputs)):
+        most = max(_BINS, int(2 * _STANDARD_ERRORS * cases ** (2 / 3)))  # twice a range's values
         sampling = Summary(partial(_sample, values, cases ** (-1 / 3)), list.__add__)
         for group, parts in np.ndenumerate((yield from summaries(sampling, *inputs, by=by))):
             ranges[group] = _likely_ranges(np.concatenate(parts, axis=1), rank)

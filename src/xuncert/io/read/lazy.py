@@ -158,7 +158,7 @@ def chunk_sizes(variable: xr.Variable, siblings: int = 1) -> dict[Hashable, int]
     for dim in (dim for dim in (*_STEP_DIMS, *reversed(_GROWING_DIMS)) if dim in chunks):
         if size_in_bytes() > _MOST_BYTES:
             chunks[dim] = math.ceil(chunks[dim] / math.ceil(size_in_bytes() / _MOST_BYTES))
-    for dim in (dim for dim in _GROWING_DIMS if dim in chunks):
+    for dim in (dim for dim in (*_GROWING_DIMS, *_STEP_DIMS) if dim in chunks):
         units = math.ceil(sizes[dim] / chunks[dim])
         to_come = 1 if dim == "init" else min(sizes.get("init", 1), _INITS) / chunks.get("init", 1)
         parts = max(1, round(units / max(1, CHUNK_BYTES / size_in_bytes() / max(1, to_come))))
