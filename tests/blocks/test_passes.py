@@ -1,6 +1,8 @@
+import itertools
 import subprocess
 import sys
 import weakref
+from collections import Counter
 
 import dask
 import dask.array as da
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 
 from xuncert import blocks
 from xuncert.blocks import passes
+from xuncert.blocks.fusion.ordering import memory_aware_order
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -44,6 +47,35 @@ def test_results_that_share_a_pass_hold_only_a_few_chunks():
     assert [result.item() for result in results] == [48_000] * 5
     assert len(counts) == 60
     assert max(counts) <= 4
+
+
+def most_bytes_held(strips, inits=20):
+    """In a cross-validation's graph: local fields, and then neighbour terms, each with a halo."""
+    needs, sizes = {}, {}
+
+    def add(key, megabytes, *inputs):
+        needs[key], sizes[key] = {each for each in inputs if each in needs}, megabytes * 2**20
+
+    for row in range(strips):
+        add(("sums", row), 40)
+    for row in range(strips):
+        add(("fields", row), 30, *(("sums", row + k) for k in (-1, 0, 1)))
+    for init, row in itertools.product(range(inits), range(strips)):
+        add(("anomaly", init, row), 3, ("fields", row))
+    for init, row in itertools.product(range(inits), range(strips)):
+        around = (("anomaly", init, row + k) for k in (-1, 0, 1))
+        add(("read", init, row), 8)
+        add(("written", init, row), 0, ("read", init, row), ("fields", row), *around)
+    users, held, most = Counter(itertools.chain(*needs.values())), 0, 0
+    for key in memory_aware_order(needs, sizes):
+        most = max(most, held := held + sizes[key])
+        users.subtract(needs[key])
+        held -= sum(sizes[each] for each in needs[key] if not users[each])
+    return most
+
+
+def test_stages_that_need_their_neighbours_hold_no_more_on_a_taller_map():
+    assert most_bytes_held(80) <= 1.2 * most_bytes_held(20)
 
 
 def run_and_measure_tasks(request):

@@ -67,6 +67,13 @@ def test_a_later_coarse_forecast_gets_the_fine_detail_from_the_saved_fit(kind, t
     np.testing.assert_allclose(new.uncert.calibrate(history)["forecast"], calibrated["forecast"])
 
 
+def test_a_fit_on_events_brings_later_events_to_the_fine_grid_too():
+    observed, *_ = fine("degrees")
+    history = xuncert.as_forecast(coarse()[:12], observed[:12], grid="observed").uncert.events(10)
+    new = xuncert.as_forecast(coarse()[12:]).uncert.events(10)
+    assert new.uncert.calibrate(history.uncert.fit())["probability"].shape == observed[12:].shape
+
+
 def test_the_command_downscales_a_model_of_one_value(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     observed, mean, *_ = fine("degrees")

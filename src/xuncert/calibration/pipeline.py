@@ -59,6 +59,8 @@ from xuncert.products.categories import refuse_categories
 
 APPLY_OPTIONS = {"unseen_steps", "predictors", "delay"}
 """The options that still apply once a calibration is fitted."""
+_MOST_BYTES_IN_MEMORY = 2**28
+"""A larger calibration of a lazy history stays lazy, and reads the history whenever it is used."""
 
 
 class Scoring(NamedTuple):
@@ -85,7 +87,9 @@ class Calibrated(NamedTuple):
 def fit(ds: xr.Dataset, options: GivenOptions, scoring: Scoring | None = None) -> xr.Dataset:
     """The calibration that the forecast's own observations give."""
     ds = ready_to_fit(ds, options)
-    return _fit_whole(ds, _survey(ds, options), options, scoring)
+    calibration = _fit_whole(ds, _survey(ds, options), options, scoring)
+    is_small = scoring is None and calibration.nbytes <= _MOST_BYTES_IN_MEMORY
+    return calibration.compute() if is_small else calibration
 
 
 def cross_validate(

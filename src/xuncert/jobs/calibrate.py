@@ -95,6 +95,7 @@ def run(job: CalibrateJob, work: Workspace, report: Report | None = None) -> Job
             if job.terciles:
                 maps = terciles.with_terciles(maps, result, history, work, summary)
             summary.notes += write.layer_notes(maps) + _notes(job, result, calibration)
+            summary.notes += _unobserved_note(maps)
             if "model" in calibration.dims:
                 work.stage("scores", partial(_write_scores, calibration, tables))
             fit = calibration if job.calibration or history is not None else None
@@ -238,9 +239,8 @@ def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> li
     notes = []
     if kind_of(result) is QUANTILES and not job.threshold:
         notes.append("For hotspots and maps of the chance of exceeding a value, add --threshold.")
-    if "exceedance" in result and not {*job.threshold} <= {
-        *np.ravel(calibration.coords.get("threshold", []))
-    }:
+    fitted = np.ravel(calibration.coords.get("threshold", []))
+    if "exceedance" in result and not set(job.threshold) <= set(fitted):
         notes.append("For held-out scores at a threshold, give it to `xuncert fit` as well.")
     if unseen := forecast_of(result).attrs.get("unseen_steps"):
         notes.append(f"{UNSEEN_STEPS}, and what was done: {unseen}.")
@@ -249,6 +249,19 @@ def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> li
             "The history lies on other cells, so its error maps are in calibration.nc only."
         )
     return notes
+
+
+def _unobserved_note(maps: xr.Dataset) -> list[str]:
+    if "residual_mean" not in maps:
+        return []
+    has_forecast = maps["predictive_sd"].notnull().any("step")
+    unobserved = has_forecast & maps["residual_mean"].isnull().all("step")
+    if not (count := int(unobserved.sum())):
+        return []
+    return [
+        f"{count:,} of {int(has_forecast.sum()):,} places have no observations in the history. "
+        "They get their corrections from the other places, and no score covers them."
+    ]
 
 
 def _copy(source: Location, path: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from xuncert.blocks import map_cases
 from xuncert.cube.distribution import CORE, corrections_of, distribution_of
+from xuncert.cube.intake.regrid import REGRIDDED
 from xuncert.cube.kinds import has_outcomes, quantiles_of
 from xuncert.products.labels import label_map, subject_of
 from xuncert.products.thresholds import Threshold, thresholds_for
@@ -35,6 +36,8 @@ def events(ds: xr.Dataset, threshold: Threshold, below: bool = False) -> xr.Data
     forecast = quantiles_of(ds, "events()")
     thresholds = thresholds_for(forecast, threshold)
     probability = _exceedance_at(forecast, thresholds, bool(below))
+    if REGRIDDED in forecast.attrs:
+        probability.attrs[REGRIDDED] = forecast.attrs[REGRIDDED]
     beyond = _extrapolated_at(forecast, thresholds)
     variables = {"probability": probability.variable, "extrapolated": beyond}
     if has_outcomes(ds):

@@ -1,12 +1,17 @@
 """Order the tasks of a graph so that few chunks are in memory at once.
 
 When many results share a pass, dask works towards one result at a time, and keeps every chunk
-that the other results still need: the whole input. The order here comes from a simulated run with
-one rule: take the largest value in memory, and work towards a task that uses it. Both of dask's
+that the other results still need: the whole input. The order here comes from a simulated run.
+Each step takes a value that is in memory, and works towards a task that uses it. Both of dask's
 schedulers then run the tasks that are ready before they start a new read.
+
+Large values take turns. If the largest always went first, a stage that needs its neighbours on the
+map would run ahead over the whole grid, and leave behind it all that the next stage has yet to use.
+Once no large value can be used soon, the largest of the others goes first.
 """
 
 import heapq
+from collections import deque
 from collections.abc import Hashable, Mapping, Set
 from typing import Any
 
@@ -14,6 +19,9 @@ from dask.core import reverse_dict, toposort
 
 Dependencies = Mapping[Any, Set[Any]]
 """The keys of each task's inputs, by the task's key."""
+_LARGE_BYTES = 2**17
+_SOON = 24
+"""A task that still lacks more inputs than this, as one that joins the whole map, must wait."""
 
 
 def depths(needs: Dependencies) -> dict[Any, int]:
@@ -37,6 +45,8 @@ def memory_aware_order(needs: Dependencies, sizes: Mapping[Any, float]) -> list[
     for _, _, key in heap:
         waiting[key] = [key]
 
+    turns: deque[Any] = deque()
+
     def next_unfinished(keys: list[Any]) -> Any:
         while keys and keys[-1] in done:
             keys.pop()
@@ -48,6 +58,8 @@ def memory_aware_order(needs: Dependencies, sizes: Mapping[Any, float]) -> list[
             done[key := ready.pop()] = None
             size = sizes[key]
             heapq.heappush(heap, (-size, -len(done), key))
+            if size > _LARGE_BYTES:
+                turns.append(key)
             for user in waiting[key]:
                 missing[user] -= 1
                 # A task that needs only a file handle is a read, which must wait for its turn.
@@ -55,7 +67,12 @@ def memory_aware_order(needs: Dependencies, sizes: Mapping[Any, float]) -> list[
                     ready.append(user)
 
     while heap:
-        if (key := next_unfinished(waiting[heap[0][2]])) is None:
+        if turns:
+            key = next_unfinished(waiting[value := turns.popleft()])
+            if key is None or missing[key] > _SOON:
+                continue
+            turns.append(value)
+        elif (key := next_unfinished(waiting[heap[0][2]])) is None:
             heapq.heappop(heap)
             continue
         while (need := next_unfinished(to_start[key])) is not None:

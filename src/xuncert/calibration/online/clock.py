@@ -31,7 +31,8 @@ def period_ends(ds: xr.Dataset) -> xr.Variable | None:
     ends = ds.coords.get(END, ds.coords.get("valid_time"))
     if ends is None or label_type(ends.values) != label_type(ds["init"].values):
         return None
-    return ends.variable.to_base_variable()
+    variable: xr.Variable = ends.variable.to_base_variable()
+    return variable
 
 
 def times_of(ds: xr.Dataset, spacing: float) -> Times | None:

@@ -77,10 +77,13 @@ class ErrorsByInit:
         self._kept = {number: each for number, each in self._kept.items() if number >= first}
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        """Each `(init, step)` that the calibration has a step for, in time order."""
+        """Each `(init, step)` that the calibration has a step for, with the inits in time order.
+
+        An init's last step comes first, so that a memory's sums age once for all its steps.
+        """
         for init in self._order:
             self.forget_before(init)
-            yield from ((int(init), int(step)) for step in np.flatnonzero(self.steps >= 0))
+            yield from ((int(init), int(step)) for step in np.flatnonzero(self.steps >= 0)[::-1])
 
     def give(self, memory: Memory, init: int, step: int) -> int:
         """Offer one map's outcomes to the memory, and return how many of them were new."""

@@ -93,6 +93,11 @@ def _with_event(ds: xr.Dataset, observed: Any, hints: Hints) -> xr.Dataset:
         return ds
     thresholds = events.thresholds_of(ds)
     if hints.threshold is not None:
+        if thresholds is None and np.ndim(hints.threshold) == 0:
+            # xarray lends the name and units of the values to a probability that is made of them.
+            side = events.event_text((relation or events.Relation(">")).as_attrs())
+            named = {"long_name": f"P(value {side} {hints.threshold:g})", "units": "1"}
+            ds = ds.assign(probability=ds["probability"].assign_attrs(named).variable)
         thresholds = xr.DataArray(
             hints.threshold, attrs={} if thresholds is None else thresholds.attrs
         )

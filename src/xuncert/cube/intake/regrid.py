@@ -17,7 +17,7 @@ from xuncert.typing import Array
 
 STATIONS_OFF_GRID = "stations_off_grid"
 """The attribute of `observed` that counts the stations that were left out."""
-_REGRIDDED = "regridded_by"
+REGRIDDED = "regridded_by"
 """The attribute of a forecast that was brought to its observations' places, and of a fit on it."""
 
 
@@ -43,20 +43,20 @@ def move_forecast(
         rest = ds.drop_dims(["y", "x"]).drop_vars("spatial_ref", errors="ignore")
         crs = {name: ds.variables[name] for name in ["spatial_ref"] if name in ds.coords}
         ds = rest.assign(moved).assign_coords(crs | dict(like.coords.variables))
-    return ds.assign({forecast.name: forecast_of(ds).assign_attrs({_REGRIDDED: method}).variable})
+    return ds.assign({forecast.name: forecast_of(ds).assign_attrs({REGRIDDED: method}).variable})
 
 
 def record_regridding(calibration: xr.Dataset, forecast: xr.DataArray) -> xr.Dataset:
     """Keep the places that a history was brought to, so that later forecasts can follow."""
-    if _REGRIDDED not in forecast.attrs:
+    if REGRIDDED not in forecast.attrs:
         return calibration
     coords = _places_of(forecast).coords.variables
-    return calibration.assign_coords(coords).assign_attrs({_REGRIDDED: forecast.attrs[_REGRIDDED]})
+    return calibration.assign_coords(coords).assign_attrs({REGRIDDED: forecast.attrs[REGRIDDED]})
 
 
 def onto_fitted_grid(ds: xr.Dataset, fitted: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """Bring a forecast to the places that the history, or the calibration's, was brought to."""
-    return move_forecast(ds, fitted, fitted.attrs[_REGRIDDED]) if _REGRIDDED in fitted.attrs else ds
+    return move_forecast(ds, fitted, fitted.attrs[REGRIDDED]) if REGRIDDED in fitted.attrs else ds
 
 
 def _places_of(obj: xr.Dataset | xr.DataArray) -> xr.DataArray:

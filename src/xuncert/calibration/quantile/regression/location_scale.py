@@ -29,9 +29,9 @@ from xuncert.typing import Array
 
 SIZE_FLOOR = 0.15
 """The least size, as a share of the mean size. It is lower where the raw spread is small."""
-_ODDS = {"drift": 1.0, "local drift": 0.2}
+_ODDS = {"drift": 1.0, "local drift": 0.2, "neighbouring cells": 1.0}
 _WITH_FAULTS = {"drift": 0.2, "local drift": 0.0}
-"""As in `Prior`, by group. They are low because slow swings pass for a drift."""
+"""As in `Prior`, by group. Slow swings pass for a drift, and neighbours take time to apply."""
 _NEGLIGIBLE = 0.01
 """A group of terms with less effect than this is dropped, so that applying need not compute it.
 The terms that take a map, or its neighbourhoods, cost the most and need three times as much."""
@@ -209,16 +209,18 @@ def fit_location_scale(
     shift = np.full(len(cases.step), middle)
     size = np.full(len(cases.step), np.abs(outcomes.error - middle).mean() + 1e-6)
     floor = SIZE_FLOOR * relative_spread(cases.spread, design.scaling.mean_spread[cases.step])
-    signal = np.var(columns[0].get(ANOMALY, 0))
+    spread = cases.spread / design.scaling.unit[cases.step]
+    anomaly = columns[0].get(ANOMALY, 0 * shift)
 
     def settle(fit: Regression) -> Array:
         return np.asarray(fit.predict() + (fit.overall[-1] - fit.overall)[cases.fold])
 
-    spread, suspicion = cases.spread / design.scaling.unit[cases.step], _suspicion(design, outcomes)
+    suspicion = _suspicion(outcomes, spread)
     for _ in range(5):
         noise_share = shift_fit.faulty / 2
         variance = (size.mean() / _SIZE_PER_SD) ** 2
-        shift_fit.expect(ANOMALY, -noise_share * variance / (variance + 2 * signal))
+        damping = noise_share * variance / (variance + 2 * anomaly.var())
+        shift_fit.expect(ANOMALY, _unless_refuted(design, -damping, anomaly, outcomes.error))
         gradient, curvature = outcomes.derivatives(shift, size)
         gradient += curvature * (shift - shift_fit.predict())
         shift_fit.improve(
@@ -228,9 +230,9 @@ def fit_location_scale(
 
         absolute = outcomes.residuals(shift, size)[1]
         mean = float(absolute.mean()) + 1e-6
-        size_fit.expect(
-            SPREAD, (1 - noise_share) * min(mean / (spread.mean() + 1e-30), _SIZE_PER_SD)
-        )
+        sound = min(mean / (spread.mean() + 1e-30), _SIZE_PER_SD)
+        change = _unless_refuted(design, -noise_share * sound, spread, absolute - sound * spread)
+        size_fit.expect(SPREAD, sound + change)
         information = outcomes.information(shift, size)
         weights = importance / np.maximum(size / size.mean(), 0.3)
         gradient = absolute - size + information * (size - size_fit.predict())
@@ -239,12 +241,23 @@ def fit_location_scale(
     return LocationScale(shift_fit, size_fit, shift, size)
 
 
-def _suspicion(design: Design, outcomes: Outcomes) -> float:
+def _unless_refuted(design: Design, slope: float, term: Array, target: Array) -> float:
+    """An expected negative slope of `target` on `term`, faded where the folds agree on a lesser."""
+    fold, step = design.cases.fold, design.cases.step
+    term, target = (each - design.mean_by_run(each)[step] for each in (term, target))
+    squares, products = np.bincount(fold, term**2), np.bincount(fold, term * target)
+    total, folds = squares.sum() + 1e-30, len(squares)
+    found = products.sum() / total
+    scatter = ((products - found * squares) ** 2).sum() * folds / max(folds - 1, 1)
+    variance = design.fold_repeats * scatter / total**2 + target.var() / total
+    return float(slope * min((min(found, 0) ** 2 + 4 * variance) / (slope**2 + 1e-30), 1))
+
+
+def _suspicion(outcomes: Outcomes, spread: Array) -> float:
     """The prior chance that the forecast is faulty.
 
     Faults come together, and errors far from the size that each case's spread claims are one.
     """
-    spread = design.cases.spread / design.scaling.unit[design.cases.step]
     if not (counted := (outcomes.side == 0) & (spread > 0)).any():
         return 1.0
     sizes = np.minimum(np.abs(outcomes.error[counted]) / spread[counted], FARTHEST)
