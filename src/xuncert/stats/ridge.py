@@ -105,7 +105,7 @@ class CrossFit:
         grams, scores = (_leave_each_out(each.swapaxes(0, 1)) for each in (gram, scores))
         information = np.einsum("skk->k", grams[-1]) + 1e-12
         # The coefficient whose effect is one residual. It is capped for a term that hardly varies.
-        unit = noise / (np.sqrt(information / information[0]) + noise / 10)
+        unit = noise / (np.sqrt(information / information[0]) + noise / 2)
         least = 1e-4 * information[0] * (noise / unit) ** 2
         found: Array = np.zeros(scores.shape)
         for tier, starts in enumerate(self._tiers):

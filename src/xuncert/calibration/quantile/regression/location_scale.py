@@ -29,9 +29,14 @@ from xuncert.typing import Array
 
 SIZE_FLOOR = 0.15
 """The least size, as a share of the mean size. It is lower where the raw spread is small."""
-_ODDS = {"drift": 1.0, "local drift": 0.2, "neighbouring cells": 1.0}
-_WITH_FAULTS = {"drift": 0.2, "local drift": 0.0}
-"""As in `Prior`, by group. Slow swings pass for a drift, and neighbours take time to apply."""
+_ODDS_IN_SIZE = {"neighbouring cells": (1.0, 1.0)}
+_ODDS_IN_SHIFT = _ODDS_IN_SIZE | {
+    "drift": (1.0, 0.4),
+    "local drift": (0.2, 0.0),
+    SPREAD.group: (0.2, 0.0),
+}
+"""`Prior.odds` and `Prior.with_faults` of the groups that need more evidence. Neighbours take time
+to apply, slow swings pass for a drift, and a bias seldom follows the spread."""
 _NEGLIGIBLE = 0.01
 """A group of terms with less effect than this is dropped, so that applying need not compute it.
 The terms that take a map, or its neighbourhoods, cost the most and need three times as much."""
@@ -44,7 +49,12 @@ _SIZE_PER_SCALE = 2 * np.log(2)
 class Regression:
     """One linear predictor, on columns that are centred within each run of steps."""
 
-    def __init__(self, design: Design, columns: Mapping[Term, Array]) -> None:
+    def __init__(
+        self,
+        design: Design,
+        columns: Mapping[Term, Array],
+        odds_by_group: Mapping[str, tuple[float, float]],
+    ) -> None:
         self._design, cases = design, design.cases
         varied = {term: column for term, column in columns.items() if np.ptp(column) > 1e-6}
         self.terms = [CONSTANT, *varied]
@@ -67,10 +77,10 @@ class Regression:
 
         self._groups = np.unique([term.group for term in self.terms], return_inverse=True)[1]
         # The longer the history, the more of the effects that are real but small it can show.
-        usual = np.clip(design.length, 1, 10)
-        odds = np.array([np.inf, *(_ODDS.get(term.group, usual) for term in varied)])
+        usual = np.clip(design.length, 1, 10), 1.0
+        by_term = (odds_by_group.get(term.group, usual) for term in varied)
+        odds, with_faults = np.transpose([(np.inf, 1.0), *by_term])
         positive = np.array([term.positive for term in self.terms])
-        with_faults = np.array([_WITH_FAULTS.get(term.group, 1.0) for term in self.terms])
         prior = Prior(self._groups, odds, positive, design.fold_repeats, with_faults)
         self._fit = CrossFit(*self._shape, prior)
 
@@ -204,7 +214,8 @@ def fit_location_scale(
     faulty one's spread and anomalies are partly noise, so only a part of each is expected to hold.
     """
     cases, importance = design.cases, design.cases.importance
-    shift_fit, size_fit = (Regression(design, each) for each in columns)
+    shift_fit = Regression(design, columns[0], _ODDS_IN_SHIFT)
+    size_fit = Regression(design, columns[1], _ODDS_IN_SIZE)
     middle = np.median(outcomes.error)
     shift = np.full(len(cases.step), middle)
     size = np.full(len(cases.step), np.abs(outcomes.error - middle).mean() + 1e-6)

@@ -102,7 +102,6 @@ def fit_regressions(design: Design, kind: int) -> tuple[Outcomes, LocationScale]
         {t: v for t, v in (linear | local).items() if t.only in (None, kind)}
         for local in (cases.shift_terms, cases.size_terms)
     )
-    del shift[SPREAD]  # on a short history, chance too often passes for a bias that follows it
     return outcomes, fit_location_scale(design, outcomes, (shift, size))
 
 

@@ -104,7 +104,7 @@ def _minimise_loss(
     clusters = np.ravel_multi_index((run, cases.fold, cases.block), shape)
     degree = np.append(np.repeat(np.arange(_DEGREES), _TERMS), _DEGREES)
     odds = np.append(basis.any(0), True)[degree].astype(float)
-    odds[2] = 0  # the location does not follow the spread, as in the shift
+    odds[2] = 0  # the shift has the spread already
     fit = CrossFit(*shape[:2], Prior(degree, odds, np.zeros(len(odds), bool), design.fold_repeats))
     for bandwidth, damping in _ITERATIONS:
         sums = np.zeros((math.prod(shape), len(levels), (_REGRESSORS + 1) * _REGRESSORS))

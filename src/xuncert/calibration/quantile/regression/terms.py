@@ -65,7 +65,7 @@ class Term(NamedTuple):
 
 PLACE, MODEL_WEIGHTS = "place", "weights of the models"
 CONSTANT = Term("constant", "overall bias")
-SPREAD = Term("spread", "spread")
+SPREAD = Term("spread", "bias by spread")
 ABSOLUTE_ANOMALY = Term("distance", "unusual forecasts", GAUGED)
 ON_BOUND, ALL_ON_BOUND = (Term(name, "forecasts on a bound") for name in ("bounded", "all bounded"))
 NEIGHBOUR_TERMS = tuple(
