@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from xuncert.calibration.interface import FitOptions, ProbabilityMethod
 from xuncert.calibration.methods import METHODS
@@ -57,11 +57,12 @@ _WEIGHT, _EVENTS, _PROBABILITY, _COUNT = range(4)
 
 
 class Selection(NamedTuple):
-    """The method and why, and its summed log loss on each fold."""
+    """The method and why, its summed log loss on each fold, and the share of it to apply."""
 
     method: str
     reason: str
     losses: Array
+    trust: float = 1.0
 
     def beats(self, other: "Selection") -> bool:
         return bool(_is_clear(other.losses, self.losses)) if len(self.losses) > 1 else False
@@ -89,8 +90,13 @@ def table_of(tallies: Array | Sequence[Array]) -> Table:
     return Table(value, value, weight * scale, events * scale, int(count.sum()))
 
 
-def select_method(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) -> Selection:
-    """Select one method for all the groups. Each group is a tally, and gets its own fit."""
+def select_method(
+    groups: Sequence[Array], names: Iterable[str] = CANDIDATES, in_part: bool = False
+) -> Selection:
+    """Select one method for all the groups. Each group is a tally, and gets its own fit.
+
+    With `in_part`, a method whose gain is not clear is trusted as far as that gain is likely.
+    """
     folds = np.flatnonzero(np.sum(groups, axis=0)[:, :, _COUNT].sum(axis=1)).tolist()
     if len(folds) < 2:
         return Selection(RAW, "there are no two folds to compare methods on", np.empty(0))
@@ -107,6 +113,10 @@ def select_method(groups: Sequence[Array], names: Iterable[str] = CANDIDATES) ->
     means = losses.sum(axis=1) / sum(group[..., _WEIGHT].sum() for group in groups)
     listing = ", ".join(f"{n} {mean:.4g}" for n, mean in zip((RAW, *tried), means, strict=True))
     margin = f"a clear margin over {len(folds)} folds (held-out log loss: {listing})"
+    best = int(means[1:].argmin())
+    if in_part and not clear.any() and (trust := _trust_in(losses[0] - losses[best + 1])) > 0:
+        reason = f"it beat raw, but not by {margin}, so it is applied by {trust:.0%}"
+        return Selection(tried[best], reason, losses[best + 1], trust)
     if not clear.any():
         return Selection(RAW, f"no method beat it by {margin}", losses[0])
     best = int(np.where(clear, means[1:], np.inf).argmin())
@@ -119,6 +129,13 @@ def _is_clear(before: Array, after: Array) -> Array:
     """Whether the losses along the last axis fall by more than chance would make them."""
     standard_errors = max(2, stdtrit(before.shape[-1] - 1, _SURE))
     return np.asarray(gain_lower_bound(before - after, standard_errors) > 1e-9 * before.sum())
+
+
+def _trust_in(gains: Array) -> float:
+    """From 0, if the gain is as likely below 0 as above, slowly at first, to 1 if it is clear."""
+    error = gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-30
+    chance = stdtr(len(gains) - 1, gains.mean() / error)
+    return float(np.clip((chance - 0.5) / (_SURE - 0.5), 0, 1) ** 2)
 
 
 def _held_out_losses(
@@ -151,12 +168,13 @@ Step = TypeVar("Step")
 
 
 class Maps(NamedTuple):
-    """The method and why, each step's parameters, and which steps have the pooled fit."""
+    """As `Selection`, with each step's parameters, and which steps have the pooled fit."""
 
     method: str
     reason: str
     parameters: list[Array]
     pooled: list[bool]
+    trust: float
 
 
 def fit_maps(
@@ -165,7 +183,7 @@ def fit_maps(
     tallies: Sequence[Array],
     method: str,
     options: FitOptions,
-    candidates: Iterable[str] = CANDIDATES,
+    select: Callable[[Sequence[Array]], Selection] = select_method,
 ) -> Maps:
     """Fit each step's curve. `table` makes one table of some `steps`; `auto` also needs `tallies`.
 
@@ -176,9 +194,9 @@ def fit_maps(
     rarer = [rarer_outcomes(each) for each in tables]
     apart = tables and (per == "step" or min(rarer) >= ENOUGH_EVENTS)
     pooled = [count == 0 for count in rarer] if apart else [True] * len(steps)
-    name, reason = method, "it was asked for"
+    name, reason, trust = method, "it was asked for", 1.0
     if method == "auto":
-        (name, reason, _), pooled = _select_method_and_pooling(tallies, pooled, per, candidates)
+        (name, reason, _, trust), pooled = _select_method_and_pooling(tallies, pooled, per, select)
 
     def fit(cases: Table) -> Array:
         if method == "auto":
@@ -187,21 +205,24 @@ def fit_maps(
 
     shared = fit(_require_cases(table(steps))) if any(pooled) else np.empty(0)
     parameters = [shared if shares else fit(tables[k]) for k, shares in enumerate(pooled)]
-    return Maps(name, reason, parameters, pooled)
+    return Maps(name, reason, parameters, pooled, trust)
 
 
 def _select_method_and_pooling(
-    tallies: Sequence[Array], pooled: list[bool], per: str | None, candidates: Iterable[str]
+    tallies: Sequence[Array],
+    pooled: list[bool],
+    per: str | None,
+    select: Callable[[Sequence[Array]], Selection],
 ) -> tuple[Selection, list[bool]]:
     """Unless `per` says otherwise, steps are fitted apart only if that is clearly better too."""
     own = [tally for tally, shares in zip(tallies, pooled, strict=True) if not shares]
     own = own[:: 1 + len(own) // _MOST_STEPS_TRIED]
     if own and per == "step":
-        return select_method(own, candidates), pooled
-    together = select_method([np.sum(tallies, axis=0)], candidates)
-    if own and (apart := select_method(own, candidates)).method != RAW:
+        return select(own), pooled
+    together = select([np.sum(tallies, axis=0)])
+    if own and (apart := select(own)).method != RAW:
         is_all = len(own) == len(tallies)
-        if apart.beats(together if is_all else select_method([np.sum(own, axis=0)], candidates)):
+        if apart.beats(together if is_all else select([np.sum(own, axis=0)])):
             return apart, pooled
     return together, [True] * len(pooled)
 

@@ -1,17 +1,19 @@
 """Fit threshold corrections: recalibrate the chance of passing each of `fit(thresholds=...)`.
 
 This is `auto` for probabilities, run on the calibrated quantiles' probabilities. It chooses only
-among the smooth maps, since `exceedance` interpolates the correction between the thresholds. In
-a saved calibration, the variables are named `stage_*`.
+among the smooth maps, since `exceedance` interpolates the correction between the thresholds. A
+map whose gain is uncertain is applied in part. In a saved calibration,
+ the variables are named `stage_*`.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from xuncert.calibration.interface import FitOptions, HeldOutSample
-from xuncert.calibration.probability.selection import fit_maps, table_of, tally
+from xuncert.calibration.probability.selection import fit_maps, select_method, table_of, tally
 from xuncert.errors import OptionError, TooFewCasesError
 from xuncert.products.exceedance import probabilities_at
 from xuncert.products.thresholds import thresholds_for
@@ -50,16 +52,18 @@ def fit_corrections(
     ]
     if not any(len(sample.observed) for sample in samples):
         raise TooFewCasesError("No observed case was drawn to fit thresholds= on. Leave them out.")
+    select = partial(select_method, names=["platt", "beta"], in_part=True)
     maps = [
-        fit_maps(tallies, table_of, tallies, "auto", options, ["platt", "beta"])
+        fit_maps(tallies, table_of, tallies, "auto", options, select)
         for tallies in zip(*steps, strict=True)
     ]
     fitted = np.array([each.parameters for each in maps])
     fitted[(fitted[..., :2] < 0).any(axis=-1)] = IDENTITY  # Platt's map can fall
+    shares = trust * np.array([each.trust for each in maps])
     variables = {
         "stage_coefficients": (
             ("threshold", "step", "coefficient"),
-            IDENTITY + trust * (fitted - IDENTITY),
+            IDENTITY + shares[:, None, None] * (fitted - IDENTITY),
             {"long_name": BETA_LAYOUT, "relation": "<" if below else ">"},
         ),
         "stage_method": ("threshold", [m.method for m in maps], {"long_name": "method of the map"}),
