@@ -80,3 +80,10 @@ def test_a_dry_forecast_may_be_wet_though_its_history_had_no_dry_case():
     calibrated = dry.uncert.calibrate(history, bounds=(0, None))
     assert (calibrated["forecast"] == 0).all()
     assert (calibrated.uncert.exceedance(0) > 0).all()
+
+
+def test_it_may_rain_though_it_never_did_in_the_history():
+    history = normal_forecast(12, 1)
+    history = history.assign(forecast=history["forecast"].clip(0), observed=0 * history["observed"])
+    chance = history.isel(init=[0]).uncert.calibrate(history, bounds=(0, None)).uncert.exceedance(1)
+    assert ((chance > 0) & (chance < 0.05)).all()

@@ -71,7 +71,7 @@ def test_a_fit_on_events_brings_later_events_to_the_fine_grid_too():
     observed, *_ = fine("degrees")
     history = xuncert.as_forecast(coarse()[:12], observed[:12], grid="observed").uncert.events(10)
     new = xuncert.as_forecast(coarse()[12:]).uncert.events(10)
-    assert new.uncert.calibrate(history.uncert.fit())["probability"].shape == observed[12:].shape
+    assert new.uncert.calibrate(history.uncert.fit())["probability"].sizes == observed[12:].sizes
 
 
 def test_the_command_downscales_a_model_of_one_value(tmp_path, monkeypatch):
@@ -86,3 +86,13 @@ def test_the_command_downscales_a_model_of_one_value(tmp_path, monkeypatch):
     error = xr.load_dataset("out/forecast.nc")["forecast"].sel(quantile=0.5) - mean[12:]
     assert error.size == 72
     assert np.sqrt((error**2).mean(skipna=False)) < 0.3
+
+
+def test_the_command_counts_the_places_that_were_never_observed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    observed, *_ = fine("degrees")
+    coarse().to_netcdf("past.nc")
+    observed.where(observed["y"] > 46).rename(x="lon", y="lat").to_netcdf("fine.nc")
+    hints = "--observed", "fine.nc", "--grid", "observed"
+    result = command("calibrate", "past.nc", *hints, "-o", "out")
+    assert "9 of 72 places have no observations" in " ".join(result.out.split())

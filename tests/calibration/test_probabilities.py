@@ -13,6 +13,7 @@ from synthetic import no_computing, normal_forecast, real_data
 
 import xuncert
 from xuncert import CalibrationError, InputError, OptionError
+from xuncert.calibration.probability.selection import select_method, tally
 
 METHODS = ["auto", "isotonic", "platt", "beta", "logistic"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -207,3 +208,22 @@ def test_rounded_probabilities_of_another_date_are_not_taken_for_the_history():
     fit = one.uncert.fit("platt")
     assert one.isel(x=slice(None, 5, -1)).uncert.calibrate(fit).evaluation == "in-sample"
     assert other.uncert.calibrate(fit).evaluation == "transferred"
+
+
+def test_a_gain_that_is_likely_but_not_clear_is_applied_in_part():
+    """The chance is twice too high in four folds of six, and right in the others."""
+    rng, folds = np.random.default_rng(0), np.repeat(np.arange(6, dtype=np.int8), 4000)
+    chance = rng.uniform(0.1, 0.5, len(folds))
+    event = rng.random(len(folds)) < chance * np.where(folds % 3, 0.5, 1)
+    tallies = [tally(chance, event.astype(float), np.ones(len(folds)), folds)]
+    assert select_method(tallies, ["platt"]).method == "raw"
+    chosen = select_method(tallies, ["platt"], in_part=True)
+    assert chosen.method == "platt"
+    assert 0.1 < chosen.trust < 0.95
+
+
+def test_a_probability_made_by_hand_is_named_for_its_threshold():
+    values = normal_forecast(4, 1)["observed"].assign_attrs(long_name="rain", units="mm")
+    chance = (0 * values + 0.5).assign_attrs(values.attrs).to_dataset(name="probability")
+    ds = xuncert.as_forecast(chance, values, threshold=2)
+    assert ds["probability"].attrs.items() >= {"long_name": "P(value > 2)", "units": "1"}.items()

@@ -78,15 +78,11 @@ def coverage_from_four_inits(shape, bias, width):
     return np.mean(covered)
 
 
-@pytest.mark.parametrize(("shape", "bias", "width"), [((4, 5, 5), 0, 1), ((3, 1, 12), 1.5, 1)])
+@pytest.mark.parametrize(
+    ("shape", "bias", "width"), [((4, 5, 5), 0, 1), ((3, 1, 12), 1.5, 1), ((4, 5, 5), 0, 0.55)]
+)
 def test_four_inits_whose_steps_err_together_give_honest_intervals(shape, bias, width):
     assert 0.74 <= coverage_from_four_inits(shape, bias, width) <= 0.88
-
-
-def test_four_such_inits_close_over_half_the_gap_of_a_narrow_forecast():
-    """Four independent errors cannot quite outweigh the width that the forecast claims."""
-    raw = 2 * norm.cdf(0.55 * Z[-1]) - 1
-    assert coverage_from_four_inits((4, 5, 5), 0, 0.55) > (raw + 0.8) / 2
 
 
 def with_slope(freq, calendar="standard", inits=24):

@@ -147,3 +147,24 @@ def test_a_real_hindcast_gains_a_quarter():
         ds["forecast"], ds["observed"]
     )
     assert 0.76 < coverage(result) < 0.86
+
+
+@pytest.mark.parametrize("sites", [1, 30])
+def test_a_daily_cycle_over_hundreds_of_hourly_steps_is_mended(sites):
+    ds = faulty(inits=44, steps=240, ny=1, nx=sites)
+    cycle = 1.5 * np.cos(2 * np.pi * ds["step"] / 24) * (1 + 0.2 * ds["step"])  # in SDs
+    assert recovered(ds.assign(forecast=ds["forecast"] + cycle), 24) > 0.85
+
+
+def test_a_short_history_damps_anomalies_that_are_only_noise():
+    """Three inits of a forecast with a bias and no skill, whose map is smooth."""
+    gains = []
+    for seed in range(6):
+        ds, other = (faulty(inits=9, steps=1, reach=3, seed=seed + k) for k in (0, 100))
+        noise = other["observed"] - other["oracle"].sel(quantile=0.5, drop=True)
+        level = ds["oracle"] - ds["oracle"].sel(quantile=0.5, drop=True)
+        ds["observed"] = ds["observed"] - ds["oracle"].sel(quantile=0.5, drop=True)
+        ds = ds.assign(forecast=(0.4 * level + 0.6 * noise + 2), oracle=level)
+        fit = ds.isel(init=slice(3)).uncert.fit()
+        gains.append(fit["shift_weight"].sel(term="anomaly raw centre").item())
+    assert np.mean(gains) < -0.3  # the true slope is -1

@@ -93,11 +93,8 @@ def _with_event(ds: xr.Dataset, observed: Any, hints: Hints) -> xr.Dataset:
         return ds
     thresholds = events.thresholds_of(ds)
     if hints.threshold is not None:
-        if thresholds is None and np.ndim(hints.threshold) == 0:
-            # xarray lends the name and units of the values to a probability that is made of them.
-            side = events.event_text((relation or events.Relation(">")).as_attrs())
-            named = {"long_name": f"P(value {side} {hints.threshold:g})", "units": "1"}
-            ds = ds.assign(probability=ds["probability"].assign_attrs(named).variable)
+        if thresholds is None:
+            ds = _named_for(ds, relation or events.Relation(">"), hints.threshold)
         thresholds = xr.DataArray(
             hints.threshold, attrs={} if thresholds is None else thresholds.attrs
         )
@@ -108,6 +105,15 @@ def _with_event(ds: xr.Dataset, observed: Any, hints: Hints) -> xr.Dataset:
     if hints.threshold is None and "threshold" not in event.dims:
         event = events.events_or_values(ds["observed"], event)
     return ds.assign(event=event.transpose(*ds["probability"].dims))
+
+
+def _named_for(ds: xr.Dataset, relation: events.Relation, threshold: float) -> xr.Dataset:
+    """Name a probability that has no name, or the name and units that xarray kept of the values."""
+    probability = ds["probability"]
+    if "long_name" in probability.attrs and units_of(probability) in (None, "1"):
+        return ds
+    name = f"P(value {events.event_text(relation.as_attrs())} {threshold:g})"
+    return ds.assign(probability=probability.assign_attrs(long_name=name, units="1").variable)
 
 
 def _as_fractions(ds: xr.Dataset, hints: Hints) -> xr.Dataset:
