@@ -29,15 +29,16 @@ def total(values):
     return values.sum(1, keepdims=True)
 
 
-def test_results_that_share_a_pass_hold_only_a_few_chunks():
+@pytest.mark.parametrize("file", [None, dask.delayed(object)()])
+def test_results_that_share_a_pass_hold_only_a_few_chunks(file):
     alive, counts = weakref.WeakValueDictionary(), []
 
-    def read(block_id=None):
+    def read(file, block_id=None):
         alive[block_id] = chunk = np.ones((1, 1000))
         counts.append(len(alive))
         return chunk
 
-    data = da.map_blocks(read, chunks=((1,) * 10, (1000,) * 6), meta=np.empty((0, 0)))
+    data = da.map_blocks(read, file, chunks=((1,) * 10, (1000,) * 6), meta=np.empty((0, 0)))
     cube = xr.DataArray(data, dims=("init", "x"))
     reduction = blocks.Reduction(total, np.add, np.asarray, 1)
     folds = [cube.where(xr.Variable("init", np.arange(10) // 2 != k), 0) for k in range(5)]

@@ -254,7 +254,7 @@ def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> li
 def _unobserved_note(maps: xr.Dataset) -> list[str]:
     if "residual_mean" not in maps:
         return []
-    has_forecast = maps["predictive_sd"].notnull().any("step")
+    has_forecast = maps["forecast"].isel(step=0, quantile=0).notnull()
     unobserved = has_forecast & maps["residual_mean"].isnull().all("step")
     if not (count := int(unobserved.sum())):
         return []

@@ -204,14 +204,21 @@ def _schedule(graph: _FusedGraph, scheduler: Any) -> Callable[[], dict[Any, Any]
     needs = {key: task.dependencies for key, task in graph.tasks.items()}
     ranks = {key: -rank for rank, key in enumerate(memory_aware_order(needs, graph.sizes))}
     priority = partial(_priority, ranks)
+    # Once a file is open, all its reads become ready at once.
+    handles = {key for key, size in graph.sizes.items() if not size and not needs[key]}
 
     def sort_ready_tasks(_: Any, state: Any) -> None:
         # The threaded scheduler takes no priorities, but starts tasks from the end of this list.
         with suppress(LookupError, AttributeError, TypeError):
             state["ready"].sort(key=priority)
 
+    def sort_if_reads_are_ready(key: Any, result: Any, tasks: Any, state: Any, worker: Any) -> None:
+        if key in handles:
+            sort_ready_tasks(tasks, state)
+
     def run() -> dict[Any, Any]:
-        with annotate(priority=priority), Callback(start_state=sort_ready_tasks):
+        in_order = Callback(start_state=sort_ready_tasks, posttask=sort_if_reads_are_ready)
+        with annotate(priority=priority), in_order:
             outputs = scheduler(graph.tasks, graph.results)
         return {key: value for each in outputs for key, value in each.items()}
 
