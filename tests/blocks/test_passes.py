@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xuncert import blocks
-from xuncert.blocks import passes
+from xuncert.blocks import fusion, passes
 from xuncert.blocks.fusion.ordering import memory_aware_order
 
 
@@ -29,16 +29,15 @@ def total(values):
     return values.sum(1, keepdims=True)
 
 
-@pytest.mark.parametrize("file", [None, dask.delayed(object)()])
-def test_results_that_share_a_pass_hold_only_a_few_chunks(file):
+def test_results_that_share_a_pass_hold_only_a_few_chunks():
     alive, counts = weakref.WeakValueDictionary(), []
 
-    def read(file, block_id=None):
+    def read(block_id=None):
         alive[block_id] = chunk = np.ones((1, 1000))
         counts.append(len(alive))
         return chunk
 
-    data = da.map_blocks(read, file, chunks=((1,) * 10, (1000,) * 6), meta=np.empty((0, 0)))
+    data = da.map_blocks(read, chunks=((1,) * 10, (1000,) * 6), meta=np.empty((0, 0)))
     cube = xr.DataArray(data, dims=("init", "x"))
     reduction = blocks.Reduction(total, np.add, np.asarray, 1)
     folds = [cube.where(xr.Variable("init", np.arange(10) // 2 != k), 0) for k in range(5)]
@@ -48,6 +47,29 @@ def test_results_that_share_a_pass_hold_only_a_few_chunks(file):
     assert [result.item() for result in results] == [48_000] * 5
     assert len(counts) == 60
     assert max(counts) <= 4
+
+
+def test_reads_of_an_open_file_start_in_the_planned_order(monkeypatch):
+    planned, started = [], []
+
+    def backwards(needs, sizes):
+        planned.extend(sorted(needs, key=lambda key: -key[1]))
+        return planned
+
+    def read(file, block_id=None):
+        return np.ones(1000)
+
+    monkeypatch.setattr(fusion, "memory_aware_order", backwards)
+    file = dask.delayed(object)()
+    data = da.map_blocks(read, file, chunks=((1000,) * 30,), meta=np.empty(0))
+    with (
+        dask.config.set(scheduler="synchronous"),
+        Callback(pretask=lambda k, *_: started.append(k)),
+    ):
+        passes.one_pass(data)
+    reads = [key for key in planned if key[0].startswith("read") and key in started]
+    assert len(reads) >= 30
+    assert [key for key in started if key in reads] == reads
 
 
 def most_bytes_held(strips, inits=20):

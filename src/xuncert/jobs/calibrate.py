@@ -256,10 +256,12 @@ def _unobserved_note(maps: xr.Dataset) -> list[str]:
         return []
     has_forecast = maps["forecast"].isel(step=0, quantile=0).notnull()
     unobserved = has_forecast & maps["residual_mean"].isnull().all("step")
-    if not (count := int(unobserved.sum())):
+    counts = blocks.together(*(blocks.compute(each.sum()) for each in (unobserved, has_forecast)))
+    count, total = map(int, blocks.run(counts))
+    if not count:
         return []
     return [
-        f"{count:,} of {int(has_forecast.sum()):,} places have no observations in the history. "
+        f"{count:,} of {total:,} places have no observations in the history. "
         "They get their corrections from the other places, and no score covers them."
     ]
 

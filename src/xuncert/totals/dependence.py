@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import map_cases
+from xuncert.blocks import compute, map_cases, run
 from xuncert.cube.align import align_to, take_along
 from xuncert.cube.dims import space_dims
 from xuncert.cube.limits import check_limit
@@ -85,8 +85,9 @@ def learn_dependence(held_out: xr.Dataset, with_patterns: bool = True) -> Depend
     ds = held_out[["forecast", "observed"]]
 
     def read(where: dict[str, Any]) -> Array:
-        part = _take(ds, {"init": inits} | where)
-        return normal_scores(part).transpose("init", "step", *space_dims(ds), ...).values[..., 0]
+        # Not `.values`: on a cluster, dask's optimised graphs of successive reads can clash.
+        scores = run(compute(normal_scores(_take(ds, {"init": inits} | where))))
+        return scores.transpose("init", "step", *space_dims(ds), ...).values[..., 0]
 
     dependence = fit_dependence(ds, read, len(inits))
     if not (with_patterns and dependence.blend):

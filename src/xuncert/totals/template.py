@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from xuncert.blocks import compute, run
 from xuncert.cube.align import align_to
 from xuncert.cube.dims import space_dims
 from xuncert.cube.limits import check_limit
@@ -50,7 +51,7 @@ def coupled_members(forecast: xr.DataArray, template: xr.DataArray, seed: int) -
     chosen = evenly(count, _FITTED_MEMBERS)
 
     def read(where: dict[str, Any]) -> Array:
-        part = latest.isel(member=chosen).isel(where)
+        part = run(compute(latest.isel(member=chosen).isel(where)))
         values = part.transpose("member", "step", *space_dims(latest)).values
         ranks = sum((other < values) + 0.5 * (other == values) for other in values) + 0.5
         scores = ndtri(ranks / (np.isfinite(values).sum(axis=0) + 1))
