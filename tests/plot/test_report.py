@@ -203,3 +203,10 @@ def test_a_plot_of_the_quantiles_alone_does_not_compute_their_checksum(raw, name
     unread = checksum.data.map_blocks(lambda _: pytest.fail("computed"), meta=np.empty(0, "f4"))
     calibrated = calibrated.assign_coords(distribution_checksum=checksum.copy(data=unread))
     getattr(xuncert.plot, name)(calibrated, **options)
+
+
+def test_the_verdict_on_one_run_claims_no_intervals_for_it(raw):
+    calibrated = raw.sel(quantile=[0.5]).uncert.calibrate(keep_original=True)
+    assert Page(xuncert.report(calibrated)).headline.startswith(
+        f"The forecast had no intervals. Its new 80% ones hold {coverage(calibrated)}"
+    )

@@ -88,6 +88,20 @@ def test_a_change_is_from_the_init_and_a_long_lead_is_labelled_and_wider():
     assert widths[1] > 1.2 * widths[0]
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_untested_lead_is_never_narrower_than_the_calibrated_one_before_it(lazy):
+    ds = xuncert.hindcast(SERIES, [1, 4], step_unit="years", change=True)
+    ds["observed"][..., 0, 0] *= np.resize([3, -1], ds.sizes["init"])[:, None]
+    latest = ds.isel(init=-1).chunk() if lazy else ds.isel(init=-1)
+    result = latest.uncert.calibrate(ds.sel(step=ds["tested"]), unseen_steps="raw")
+    before, after = (each.forecast.values for each in (latest, result))
+    raw, new = (q[..., -1] - q[..., 0] for q in (before, after))
+    assert raw[1, 0, 0] < new[0, 0, 0]
+    np.testing.assert_allclose(new[1], np.maximum(raw[1], new[0]), rtol=1e-5)
+    np.testing.assert_allclose(after[1, ..., 4], before[1, ..., 4], rtol=1e-5)
+    assert result.uncert.exceedance(0).notnull().all()
+
+
 def test_a_valid_time_that_falls_in_a_gap_has_no_outcome():
     ds = xuncert.hindcast(SERIES.drop_sel(time="2021-06-01"), 2, step_unit="months", every=1)
     missing = ds.observed.isnull().all(["step", "y", "x"])

@@ -18,6 +18,7 @@ from xuncert.calibration.interface import FitOptions, UnseenSteps
 from xuncert.calibration.methods import GivenOptions, choose_method, common_options, options_for
 from xuncert.calibration.probability import calibrator as probability
 from xuncert.calibration.quantile import calibrator as quantile
+from xuncert.calibration.quantile.untested import widen_untested
 from xuncert.cube.bounds import bounds_from_attrs
 from xuncert.cube.dims import init_sizes
 from xuncert.cube.distribution import (
@@ -160,6 +161,9 @@ def apply_calibration(
     if (positions < 0).any():
         has_fit = xr.Variable("step", positions >= 0)
         values = values.where(has_fit, raw.variable)
+        if "tested" in raw.coords and "quantile" in raw.dims:
+            values = widen_untested(values, raw["tested"].values, positions >= 0)
+            values = values.clip(*bounds_from_attrs(new.attrs))
         coords = {
             name: own.copy(data=own.where(has_fit, neutral_value(name)).data)
             for name, own in coords.items()

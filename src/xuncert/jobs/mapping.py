@@ -290,10 +290,10 @@ def _add_amount_scores(outcome: JobResult, result: xr.Dataset) -> None:
     title = f"Held-out scores; {100 * nominal:.3g}% intervals"
     outcome.tables[title] = _score_rows(result, shown_scores(result, "map"))
     means = result[["estimate", "estimate_sd"]].mean(keep_attrs=True).compute()
-    estimate, sd = (f"{format_number(float(a))} {units_of(a)}".strip() for a in means.values())
+    estimate, sd = (f"{float(a):.4g} {units_of(a)}".strip() for a in means.values())
     outcome.notes.append(
         f"estimate averages {estimate}, and estimate_sd, the error to expect in it, {sd}. "
-        "prediction_sd is only how much the fit wobbles between runs."
+        "prediction_sd is only how much the fit varies between runs."
     )
 
 

@@ -82,7 +82,7 @@ def compare(
         Along `model`: every score, with its confidence interval as `*_low` and `*_high`. Each
         loss, such as `crps` or `brier`, also has a skill, such as `skill_crps`: 1 minus the loss
         over that of the first model. The attribute `resampled` says what was left out. Maps have
-        intervals for the skills only, and `significant` marks where skill is beyond doubt.
+        intervals for the skills only, and `significant` marks skill that is not chance.
 
     Example:
         >>> raw = xuncert.example("demo").isel(step=[0])

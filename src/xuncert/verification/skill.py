@@ -144,7 +144,7 @@ def where_outcomes_vary(skill: Skill, ds: xr.Dataset) -> Skill:
 
 
 def significant(skill: Skill, confidence: float, allowance: xr.Variable) -> xr.Variable:
-    """The places with skill beyond doubt.
+    """The places with significant skill.
 
     Of many places, some pass any test by chance. So each map's false discovery rate is also held
     to `1 - confidence` (Benjamini and Hochberg 1995; Wilks 2016).
@@ -159,7 +159,7 @@ def significant(skill: Skill, confidence: float, allowance: xr.Variable) -> xr.V
         output_dtypes=[bool],
     )
     result: xr.Variable = (skill.low > allowance) & passed
-    result.attrs = {"long_name": "skill beyond doubt"}
+    result.attrs = {"long_name": "significant skill"}
     return result
 
 

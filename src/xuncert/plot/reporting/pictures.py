@@ -53,13 +53,13 @@ def of_scorecard(section: Scorecard) -> Iterator[Picture]:
 
 def of_skill(card: Scorecard) -> Iterator[Picture]:
     """Where the last forecast beats climatology, and how many observations each place has."""
-    if card.maps is not None and _is_map(card.maps, "skill"):
+    if card.maps is not None and _is_map(card.maps, "skill") and card.maps["skill"].notnull().any():
         names = card.by_kind()[0].pooled["model"].values
         whose = f" of “{names[-1]}”" * (len(names) > 1)
         yield Picture(
             partial(outlook.skill, card.maps),
             f"Skill{whose} against each place's climatology, over all steps. Blue is better than "
-            "climatology, and red is worse. Only marked places are better beyond doubt.",
+            "climatology, and red is worse. Only marked places are significantly better.",
         )
     if card.maps is not None and _is_map(card.maps, "n_observations"):
         yield Picture(

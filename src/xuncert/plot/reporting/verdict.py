@@ -124,7 +124,8 @@ def _against(skill: xr.Dataset, reference: str, model: int) -> str:
     """As in `12% lower (a skill of 0.12, likely 0.05 to 0.18)`."""
     value, low, high = (skill[reference + end].values[model] for end in ("", "_low", "_high"))
     ends = f", likely {low:z.2f} to {high:z.2f}" if high - low > 0.01 else ""
-    return f"{abs(value):.0%} {'lower' if value > 0 else 'higher'} (a skill of {value:z.2f}{ends})"
+    change = f"{abs(value):.0%} {'lower' if value > 0 else 'higher'}"
+    return f"{change if round(value, 2) else 'no lower'} (a skill of {value:z.2f}{ends})"
 
 
 def _text(*verdicts: Verdict) -> str:
@@ -143,8 +144,13 @@ def _of_intervals(scores: xr.Dataset) -> Verdict:
         rest = ", ".join(map("{:.0%} for {}".format, coverage[1:], names[1:]))
         return Verdict(f"{opening} for {names[0]}, {rest}.", [_best(scores, loss)])
     effect = _effect(scores, loss)
-    change = f"{opening}, and now hold {coverage[1]:.0%}{_band(scores, 'coverage', 1)}."
-    sentences = [f"Their mean width went from {widths[0]} to {widths[1]}."]
+    now = f"{coverage[1]:.0%}{_band(scores, 'coverage', 1)}"
+    if scores["sharpness"][0] > 0:
+        change = f"{opening}, and now hold {now}."
+        sentences = [f"The intervals' mean width went from {widths[0]} to {widths[1]}."]
+    else:
+        change = f"The forecast had no intervals. Its new {per_cent(nominal)} ones hold {now}."
+        sentences = [f"The intervals are {widths[1]} wide on average."]
     sentences += ["They still miss too often."] * bool(coverage[1] < nominal - _COVERAGE_TOLERANCE)
     if _gains(scores, loss)[1] < _LEAST_GAIN:
         return Verdict(f"Calibration did not help: it {effect}.", [change, *sentences], "poor")
