@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xuncert.blocks import run
+from xuncert.blocks import compute, run
 from xuncert.calibration.cross_validation import (
     DEFAULT_FOLDS,
     FoldsOption,
@@ -89,7 +89,7 @@ def fit(ds: xr.Dataset, options: GivenOptions, scoring: Scoring | None = None) -
     ds = ready_to_fit(ds, options)
     calibration = _fit_whole(ds, _survey(ds, options), options, scoring)
     is_small = scoring is None and calibration.nbytes <= _MOST_BYTES_IN_MEMORY
-    return calibration.compute() if is_small else calibration
+    return run(compute(calibration)) if is_small else calibration
 
 
 def cross_validate(

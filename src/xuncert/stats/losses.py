@@ -29,6 +29,10 @@ def gain_lower_bound(gains: Array, standard_errors: float) -> Array:
         gains: `(..., fold)`, the summed gain in each of two or more folds.
         standard_errors: How many to subtract.
     """
+    return np.asarray(gains.sum(-1) - standard_errors * gain_standard_error(gains))
+
+
+def gain_standard_error(gains: Array) -> Array:
+    """Compute the standard error of the total of `(..., fold)` gains."""
     deviations = gains - gains.mean(-1, keepdims=True)
-    error = np.sqrt((deviations**2).sum(-1) * gains.shape[-1] / (gains.shape[-1] - 1))
-    return np.asarray(gains.sum(-1) - standard_errors * error)
+    return np.asarray(np.sqrt((deviations**2).sum(-1) * gains.shape[-1] / (gains.shape[-1] - 1)))

@@ -19,7 +19,7 @@ from xuncert.cube.kinds import PROBABILITIES
 from xuncert.errors import TooFewCasesError
 from xuncert.stats.jit import kernel
 from xuncert.stats.logistic import BETA_LAYOUT, CLIP, IDENTITY
-from xuncert.stats.losses import gain_lower_bound
+from xuncert.stats.losses import gain_lower_bound, gain_standard_error
 from xuncert.stats.table import Table
 from xuncert.typing import Array
 from xuncert.verification.jackknife import MAX_FOLDS
@@ -113,16 +113,15 @@ def select_method(
     means = losses.sum(axis=1) / sum(group[..., _WEIGHT].sum() for group in groups)
     listing = ", ".join(f"{n} {mean:.4g}" for n, mean in zip((RAW, *tried), means, strict=True))
     margin = f"a clear margin over {len(folds)} folds (held-out log loss: {listing})"
+    if clear.any():
+        best = int(np.where(clear, means[1:], np.inf).argmin())
+        reason = f"it did best of those that beat raw by {margin}"
+        return Selection(tried[best], reason, losses[best + 1])
     best = int(means[1:].argmin())
-    if in_part and not clear.any() and (trust := _trust_in(losses[0] - losses[best + 1])) > 0:
+    if in_part and (trust := _trust_in(losses[0] - losses[best + 1])) > 0:
         reason = f"it beat raw, but not by {margin}, so it is applied by {trust:.0%}"
         return Selection(tried[best], reason, losses[best + 1], trust)
-    if not clear.any():
-        return Selection(RAW, f"no method beat it by {margin}", losses[0])
-    best = int(np.where(clear, means[1:], np.inf).argmin())
-    return Selection(
-        tried[best], f"it did best of those that beat raw by {margin}", losses[best + 1]
-    )
+    return Selection(RAW, f"no method beat it by {margin}", losses[0])
 
 
 def _is_clear(before: Array, after: Array) -> Array:
@@ -133,8 +132,7 @@ def _is_clear(before: Array, after: Array) -> Array:
 
 def _trust_in(gains: Array) -> float:
     """From 0, if the gain is as likely below 0 as above, slowly at first, to 1 if it is clear."""
-    error = gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-30
-    chance = stdtr(len(gains) - 1, gains.mean() / error)
+    chance = stdtr(len(gains) - 1, gains.sum() / (gain_standard_error(gains) + 1e-30))
     return float(np.clip((chance - 0.5) / (_SURE - 0.5), 0, 1) ** 2)
 
 

@@ -2,8 +2,8 @@
 
 This is `auto` for probabilities, run on the calibrated quantiles' probabilities. It chooses only
 among the smooth maps, since `exceedance` interpolates the correction between the thresholds. A
-map whose gain is uncertain is applied in part. In a saved calibration,
- the variables are named `stage_*`.
+map whose gain is uncertain is applied in part. In a saved calibration, the variables are named
+`stage_*`.
 """
 
 from collections.abc import Sequence

@@ -227,11 +227,12 @@ def fit_location_scale(
         return np.asarray(fit.predict() + (fit.overall[-1] - fit.overall)[cases.fold])
 
     suspicion = _suspicion(outcomes, spread)
+    signal, steepest = anomaly.var(), _steepest_fall(design, anomaly, outcomes.error)
     for _ in range(5):
         noise_share = shift_fit.faulty / 2
         variance = (size.mean() / _SIZE_PER_SD) ** 2
-        damping = noise_share * variance / (variance + 2 * anomaly.var())
-        shift_fit.expect(ANOMALY, _unless_refuted(design, -damping, anomaly, outcomes.error))
+        damping = noise_share * variance / (variance + 2 * signal)
+        shift_fit.expect(ANOMALY, _unless_refuted(-damping, steepest))
         gradient, curvature = outcomes.derivatives(shift, size)
         gradient += curvature * (shift - shift_fit.predict())
         shift_fit.improve(
@@ -242,8 +243,8 @@ def fit_location_scale(
         absolute = outcomes.residuals(shift, size)[1]
         mean = float(absolute.mean()) + 1e-6
         sound = min(mean / (spread.mean() + 1e-30), _SIZE_PER_SD)
-        change = _unless_refuted(design, -noise_share * sound, spread, absolute - sound * spread)
-        size_fit.expect(SPREAD, sound + change)
+        fall = _steepest_fall(design, spread, absolute - sound * spread)
+        size_fit.expect(SPREAD, sound + _unless_refuted(-noise_share * sound, fall))
         information = outcomes.information(shift, size)
         weights = importance / np.maximum(size / size.mean(), 0.3)
         gradient = absolute - size + information * (size - size_fit.predict())
@@ -252,8 +253,13 @@ def fit_location_scale(
     return LocationScale(shift_fit, size_fit, shift, size)
 
 
-def _unless_refuted(design: Design, slope: float, term: Array, target: Array) -> float:
-    """An expected negative slope of `target` on `term`, faded where the folds agree on a lesser."""
+def _unless_refuted(slope: float, steepest: float) -> float:
+    """An expected negative slope, faded if it is steeper than `_steepest_fall` allows."""
+    return float(slope * min(steepest**2 / (slope**2 + 1e-30), 1))
+
+
+def _steepest_fall(design: Design, term: Array, target: Array) -> float:
+    """The size of the steepest negative slope of `target` on `term` that the folds leave likely."""
     fold, step = design.cases.fold, design.cases.step
     term, target = (each - design.mean_by_run(each)[step] for each in (term, target))
     squares, products = np.bincount(fold, term**2), np.bincount(fold, term * target)
@@ -261,7 +267,7 @@ def _unless_refuted(design: Design, slope: float, term: Array, target: Array) ->
     found = products.sum() / total
     scatter = ((products - found * squares) ** 2).sum() * folds / max(folds - 1, 1)
     variance = design.fold_repeats * scatter / total**2 + target.var() / total
-    return float(slope * min((min(found, 0) ** 2 + 4 * variance) / (slope**2 + 1e-30), 1))
+    return float(np.sqrt(min(found, 0) ** 2 + 4 * variance))
 
 
 def _suspicion(outcomes: Outcomes, spread: Array) -> float:
