@@ -48,11 +48,14 @@ class S3:
         self._moto, self.refuses = create_backend_app("s3"), lambda method, path: False
 
     def __call__(self, request, respond):
+        from werkzeug import Response
+
         is_known = f"id{SECRET}/" in request.get("HTTP_AUTHORIZATION", "")
         if is_known and not self.refuses(request["REQUEST_METHOD"], request["PATH_INFO"]):
             return self._moto(request, respond)
-        respond("403 Forbidden", [("Content-Type", "application/xml")])
-        return [f"<Error><Code>AccessDenied</Code><Message>{SECRET}</Message></Error>".encode()]
+        # `Response` leaves the body out of an answer to HEAD. With one, a client fails at random.
+        body = f"<Error><Code>AccessDenied</Code><Message>{SECRET}</Message></Error>"
+        return Response(body, 403, mimetype="application/xml")(request, respond)
 
 
 @contextlib.contextmanager
