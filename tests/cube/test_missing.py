@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import xuncert
 from xuncert import as_forecast, open_covariates, open_forecast
+from xuncert.cube.intake.raster_stack import as_rasters
 from xuncert.errors import InputError
-from xuncert.io.covariates import as_rasters
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 GRID = {"y": 100.0 * np.arange(5)[::-1], "x": 100.0 * np.arange(8)}

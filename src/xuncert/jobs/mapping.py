@@ -13,15 +13,10 @@ from sklearn.utils import all_estimators
 from xuncert.cube.crs import crs_of
 from xuncert.cube.distribution import drop_distribution_coords
 from xuncert.cube.evaluation import HELD_OUT_IN_SPACE
+from xuncert.cube.intake.raster_stack import select_layer
 from xuncert.errors import OptionError
 from xuncert.io import write
-from xuncert.io.covariates import (
-    is_table,
-    open_covariates,
-    open_layers,
-    open_table_or_rasters,
-    select_layer,
-)
+from xuncert.io.covariates import is_table, open_covariates, open_layers, open_table_or_rasters
 from xuncert.io.read import open_forecast
 from xuncert.io.read.tables import read_table
 from xuncert.io.write.labels import units_of

@@ -13,9 +13,10 @@ import xarray as xr
 from xuncert.cube.crs import crs_text, parse_crs
 from xuncert.cube.intake.layouts import CRS, with_point_columns
 from xuncert.cube.intake.names import plain_name
+from xuncert.cube.intake.raster_stack import Rasters
 from xuncert.cube.levels import DECILES
 from xuncert.errors import OptionError
-from xuncert.io.covariates import Rasters, is_table
+from xuncert.io.covariates import is_table
 from xuncert.io.read.paths import Paths
 from xuncert.io.read.tables import read_table
 from xuncert.io.urls import StorageOptions, with_storage_options

@@ -16,18 +16,11 @@ import xarray as xr
 
 from xuncert.cube.bounds import bounds_of_samples
 from xuncert.cube.crs import crs_of, with_crs
+from xuncert.cube.intake.raster_stack import Rasters, as_rasters, parse_regrid, select_layer
 from xuncert.cube.levels import DECILES, parse_levels
 from xuncert.cube.units import convert_units
 from xuncert.errors import InputError, LevelError, OptionError, XuncertWarning
-from xuncert.io.covariates import (
-    Rasters,
-    as_rasters,
-    open_covariates,
-    open_layers,
-    open_table_or_rasters,
-    parse_regrid,
-    select_layer,
-)
+from xuncert.io.covariates import open_covariates, open_layers, open_table_or_rasters
 from xuncert.io.urls import is_url
 from xuncert.montecarlo.geometry import as_matrix, make_sites, metric_positions, read_cells
 from xuncert.montecarlo.models import AUTO, classifies, model_for, parse_vary

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from xuncert.cube.crs import crs_of, with_crs
+from xuncert.cube.intake.raster_stack import Rasters, as_rasters
 from xuncert.errors import InputError, LimitError, OptionError
-from xuncert.io.covariates import Rasters, as_rasters
 from xuncert.messages import shortlist
 from xuncert.montecarlo import geometry
 from xuncert.montecarlo.point_table import (
