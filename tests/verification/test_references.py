@@ -11,7 +11,8 @@ from xuncert import InputError, OptionError
 from xuncert.plot.canvas import without_pyplot
 from xuncert.verification import baselines
 from xuncert.verification.references import reference_for
-from xuncert.verification.scorecard import compute_scorecard, restore_scorecard, store_scorecard
+from xuncert.verification.saved_scorecard import restore_scorecard, store_scorecard
+from xuncert.verification.scorecard import compute_scorecard
 
 CLIMATE = climate_forecast(30, per_year=4)
 SHORT = climate_forecast(6, per_year=12, knows=0.5, ny=3, nx=4)

@@ -7,8 +7,9 @@ from synthetic import no_computing, normal_forecast
 
 from xuncert.cube.kinds import KINDS
 from xuncert.verification.jackknife import folds_in_time
+from xuncert.verification.saved_scorecard import restore_scorecard, store_scorecard
 from xuncert.verification.score_table import SCORES
-from xuncert.verification.scorecard import compute_scorecard, restore_scorecard, store_scorecard
+from xuncert.verification.scorecard import compute_scorecard
 from xuncert.verification.scoring import SCORING
 
 NARROW, HONEST = (normal_forecast(inits=4, steps=2, width=width) for width in (0.5, 1))

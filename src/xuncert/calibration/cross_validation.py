@@ -33,12 +33,8 @@ from xuncert.cube.times import labels_text
 from xuncert.errors import OptionError, TooFewCasesError, XuncertWarning
 from xuncert.products import residual_maps
 from xuncert.verification.jackknife import Folds
-from xuncert.verification.scorecard import (
-    Scorecard,
-    compute_scorecard,
-    restore_scorecard,
-    store_scorecard,
-)
+from xuncert.verification.saved_scorecard import restore_scorecard, store_scorecard
+from xuncert.verification.scorecard import Scorecard, compute_scorecard
 
 FoldsOption = int | Literal["forward"]
 DEFAULT_FOLDS = 5

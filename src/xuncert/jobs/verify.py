@@ -20,12 +20,8 @@ from xuncert.jobs.specs.forecasts import VerifyJob
 from xuncert.jobs.summary import add_score_tables, rows_by_score, scores_table, write_report
 from xuncert.jobs.workspace import Workspace
 from xuncert.plot.reporting import comparison_page
-from xuncert.verification.scorecard import (
-    compute_scorecard,
-    drop_in_sample,
-    restore_scorecard,
-    store_scorecard,
-)
+from xuncert.verification.saved_scorecard import restore_scorecard, store_scorecard
+from xuncert.verification.scorecard import compute_scorecard, drop_in_sample
 
 
 def describe(job: VerifyJob) -> JobResult:

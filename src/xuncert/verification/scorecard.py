@@ -1,10 +1,6 @@
-"""The scorecard: all that a command prints, saves and reports about some forecasts.
+"""Compute the scorecard in one pass: all that a command prints, saves and reports of forecasts."""
 
-It is computed in one pass, and stored as variables of a Dataset. A saved calibration holds the
-scorecard of its cross-validation in this way, so the layout is released and must stay readable.
-"""
-
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from xuncert import blocks
-from xuncert.cube.evaluation import IN_SAMPLE, RAW, evaluation_of
-from xuncert.cube.kinds import PROBABILITIES, QUANTILES, Kind, kind_of, outcomes_of
+from xuncert.cube.evaluation import IN_SAMPLE, evaluation_of
+from xuncert.cube.kinds import Kind, kind_of, outcomes_of
 from xuncert.products.persistence import last_values
 from xuncert.products.thresholds import Threshold
 from xuncert.verification.baselines import against_baselines, sample_places
@@ -27,26 +23,17 @@ from xuncert.verification.comparison import (
 )
 from xuncert.verification.groups import Models
 from xuncert.verification.jackknife import Folds, folds_of
-from xuncert.verification.score_table import kind_of_result, scores_in
+from xuncert.verification.score_table import kind_of_result
 from xuncert.verification.scoring import (
-    SCORING,
     diagram_cases,
     lazy_scores,
     relation_of,
     scoring_of,
 )
 
-_PREFIX = "heldout_"
-_PART_KEY = "evidence"
-"""The released name of the attribute that says to which part a stored variable belongs."""
-_EVENT_PARTS = ("event_pooled", "event_scores", "event_reliability")
-_STORED_PARTS = {
-    QUANTILES: ("pooled", "scores", "reliability", "pit", *_EVENT_PARTS),
-    PROBABILITIES: ("event_pooled", "scores", "event_reliability"),
-}
-"""The names under which the fields of a scorecard are stored, in their order."""
-_SKILL_PARTS, _MAPS = ("skill", "event_skill"), "maps"
-_SHARED_DIMS = ("model", "step", "threshold", "category", "quantile")
+EVENT_PARTS = ("event_pooled", "event_scores", "event_reliability")
+SKILL_PARTS, MAPS = ("skill", "event_skill"), "maps"
+"""Fields of a `Scorecard`. Saved files use these names too, so they must not change."""
 
 
 class Scorecard(NamedTuple):
@@ -141,7 +128,7 @@ def compute_scorecard(
     )
     skill = _skill_plan(groups, confidence, compare)
     baselines, own, *of_events = blocks.run(blocks.together(skill, *plans))
-    events = dict(zip(_EVENT_PARTS, *of_events, strict=True)) if of_events else {}
+    events = dict(zip(EVENT_PARTS, *of_events, strict=True)) if of_events else {}
     relation = relation_of(_first(groups[-1]))
     return Scorecard(*own, **events)._replace(
         below=relation == "<" if relation else below, **baselines
@@ -161,36 +148,6 @@ def drop_in_sample(models: Models) -> tuple[dict[str, xr.Dataset], list[str]]:
                 f"{part} left out: scores on the cases that its calibration saw would flatter it."
             )
     return kept, notes
-
-
-def store_scorecard(card: Scorecard, ds: xr.Dataset) -> xr.Dataset:
-    """`ds` with the scorecard added. Where `ds` has steps or thresholds, they must be the same."""
-    assert card.scores is not None
-    labels = "; ".join(card.scores["evaluation"].values).removeprefix(f"{RAW}; ")
-    attrs = {f"{_PREFIX}evaluation": labels, f"{_PREFIX}below": int(card.below)}
-    variables: dict[Hashable, xr.Variable] = {}
-    coords: dict[Hashable, xr.Variable] = {}
-    parts = dict(zip(_STORED_PARTS[kind_of_result(card.scores)], card, strict=False))
-    if card.maps is not None:
-        variables |= _to_stored_maps(card.maps)
-    for name, part in (parts | {name: getattr(card, name) for name in _SKILL_PARTS}).items():
-        if isinstance(part, xr.Dataset):
-            variables |= _to_stored_variables(name, part)
-            attrs |= {f"{_PREFIX}{name}.{key}": value for key, value in part.attrs.items()}
-            missing = [dim for dim in _SHARED_DIMS if dim in part.coords and dim not in ds.coords]
-            coords |= {dim: part[dim].variable for dim in missing}
-    return ds.assign_coords(coords).assign(variables).assign_attrs(attrs)
-
-
-def restore_scorecard(ds: xr.Dataset) -> Scorecard:
-    """The scorecard that is stored in `ds`, in memory. It is empty if there is none."""
-    if (scores := _restore_part("scores", ds)) is None:
-        return Scorecard(xr.Dataset())
-    parts: list[Any] = [_restore_part(name, ds) for name in _STORED_PARTS[kind_of_result(scores)]]
-    card = Scorecard(*parts)._replace(below=bool(ds.attrs.get(f"{_PREFIX}below")))
-    skills: dict[str, Any] = {name: _restore_part(name, ds) for name in _SKILL_PARTS}
-    card = card._replace(**skills, maps=_restore_maps(ds))
-    return card if card.pooled else card._replace(pooled=_pool_steps(scores, card.reliability))
 
 
 def join_models(results: Models) -> xr.Dataset:
@@ -233,11 +190,11 @@ def _skill_plan(
 ) -> blocks.Plan[dict[str, Any]]:
     """The parts that are about climatology. Unless `eager`, they are left lazy."""
     parts, (samples, share) = {}, sample_places(groups)
-    for name, sample in zip(_SKILL_PARTS, samples, strict=False):
+    for name, sample in zip(SKILL_PARTS, samples, strict=False):
         skill, maps = against_baselines(sample, confidence)
         parts[name] = skill.assign_attrs(one_in=share)
         if maps is not None:
-            parts.setdefault(_MAPS, maps)
+            parts.setdefault(MAPS, maps)
     if not eager:
         return parts
     computed = yield from blocks.together(*map(blocks.compute, parts.values()))
@@ -269,90 +226,3 @@ def _parts_plan(
     score = partial(lazy_scores, interval=interval)
     pooled = xr.Dataset() if scoring.pools_from_steps else per_model(partial(score, by=None))
     return [pooled, per_model(score), *diagrams]
-
-
-def _pool_steps(by_step: xr.Dataset, reliability: xr.Dataset | None) -> xr.Dataset:
-    """The scores that are means, over all steps; with the band of the coverage, if it is known."""
-    pooled, axis = by_step.drop_dims("step"), by_step["n_cases"].get_axis_num("step")
-    for name in (score.name for score in scores_in(by_step) if score.is_mean):
-        score = by_step.variables[name]  # in NumPy, since xarray's `weighted` takes far longer
-        cases = np.where(np.isnan(score.values), 0, by_step.variables["n_cases"].values)
-        with np.errstate(invalid="ignore"):
-            mean = np.nansum(score.values * cases, axis) / cases.sum(axis)
-        pooled[name] = [dim for dim in score.dims if dim != "step"], mean, score.attrs
-    pooled["n_cases"] = by_step["n_cases"].sum("step", keep_attrs=True)
-    low, high = by_step["coverage"].attrs["interval"]
-    if reliability is not None and np.isclose(low + high, 1):
-        for index in np.flatnonzero(np.isclose(reliability.get("nominal", []), high - low)):
-            band = reliability[["coverage_low", "coverage_high"]]
-            pooled.update(band.isel(nominal=index, drop=True))
-    return pooled
-
-
-def _prefix(part: str) -> str:
-    return _PREFIX if part == "scores" else f"{_PREFIX}{part}_"
-
-
-def _to_stored_variables(name: str, part: xr.Dataset) -> dict[Hashable, xr.Variable]:
-    """The part's variables, with a prefix on their names and on the dims that are its own."""
-    return {
-        _prefix(name) + str(key): xr.Variable(
-            [dim if dim in _SHARED_DIMS else _prefix(name) + str(dim) for dim in variable.dims],
-            variable.data,
-            variable.attrs | {_PART_KEY: name},
-        )
-        for key, variable in part.variables.items()
-        if key in part.data_vars or set(variable.dims) - {*_SHARED_DIMS}
-    }
-
-
-def _to_stored_maps(maps: xr.Dataset) -> dict[Hashable, xr.Variable]:
-    """Their attributes get the prefix too, or a reader would take them for a second grid."""
-    return {
-        _prefix(_MAPS) + str(key): xr.Variable(
-            [_prefix(_MAPS) + str(dim) for dim in variable.dims],
-            variable.data,
-            {_PREFIX + name: value for name, value in variable.attrs.items()}
-            | {_PART_KEY: _MAPS, "long_name": f"{key} of the maps of skill"},
-        )
-        for key, variable in maps.variables.items()
-    }
-
-
-def _restore_maps(ds: xr.Dataset) -> xr.Dataset | None:
-    variables = {
-        str(key).removeprefix(_prefix(_MAPS)): xr.Variable(
-            [str(dim).removeprefix(_prefix(_MAPS)) for dim in variable.dims],
-            variable.values,
-            {k.removeprefix(_PREFIX): v for k, v in variable.attrs.items() if _PREFIX in k},
-        )
-        for key, variable in ds.variables.items()
-        if variable.attrs.get(_PART_KEY) == _MAPS
-    }
-    coords = variables.keys() & {"y", "x", "spatial_ref"}
-    return xr.Dataset(variables).set_coords(coords) if variables else None
-
-
-def _restore_part(name: str, ds: xr.Dataset) -> xr.Dataset | None:
-    variables = {
-        str(key).removeprefix(_prefix(name)): xr.Variable(
-            [str(dim).removeprefix(_prefix(name)) for dim in variable.dims],
-            variable.values,
-            {key: value for key, value in variable.attrs.items() if key != _PART_KEY},
-        )
-        for key, variable in ds.variables.items()
-        if variable.attrs.get(_PART_KEY) == name
-    }
-    if not variables:
-        return None
-    own = f"{_PREFIX}{name}."
-    attrs = {k.removeprefix(own): v for k, v in ds.attrs.items() if k.startswith(own)}
-    part = xr.Dataset(variables, attrs=attrs)
-    part = part.set_coords([key for key in part if "model" not in part[key].dims])
-    coords = {dim: ds[dim].variable for dim in _SHARED_DIMS if dim in part.dims}
-    if SCORING[kind_of_result(part)].is_of_event and "threshold" in ds.coords:
-        coords["threshold"] = ds["threshold"].variable
-    # The first model's label is not stored if it is `raw`.
-    labels = [RAW, *ds.attrs[f"{_PREFIX}evaluation"].split("; ")][-part.sizes["model"] :]
-    coords["evaluation"] = xr.Variable("model", labels)
-    return part.assign_coords(coords).transpose("model", ...)
