@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from xuncert.montecarlo import monte_carlo
     from xuncert.plot import report
     from xuncert.series import hindcast
-    from xuncert.verification import compare
+    from xuncert.totals.zone_scores import compare
 
 __all__ = [
     "CalibrationError", "GridMismatchError", "InputError", "LevelError", "LimitError",

@@ -612,11 +612,10 @@ class UncertAccessor:
             >>> bool((scores["coverage"] < 0.8).all())  # the 80% intervals hold too few outcomes
             True
         """
-        from xuncert.io.urls import with_storage_options
         from xuncert.totals.zone_scores import scores
 
-        by = with_storage_options(by, storage_options)
-        return scores(self._verifiable(), by, interval, weights, reference, confidence)
+        ds = self._verifiable()
+        return scores(ds, by, interval, weights, reference, confidence, storage_options)
 
     def reliability(
         self,

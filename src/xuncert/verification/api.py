@@ -61,36 +61,7 @@ def compare(
     *,
     reference: Any = None,
 ) -> xr.Dataset:
-    """Score several forecasts on the cases that all of them share, with confidence intervals.
-
-    The intervals come from a jackknife that leaves out runs of inits, or blocks on the map if there
-    is only one init. So they allow for errors that neighbouring cells share.
-
-    Args:
-        models: Forecasts by name, of which at least one has the observations. Without
-            `reference`, skill is measured against the first.
-        by: The dims to keep and the labels to group by, as for `scores`. None pools all cases, and
-            `["y", "x"]` gives maps.
-        interval: The two quantile levels of the interval to score. By default 0.1 and 0.9.
-        weights: A weight per case, such as cell area. It needs only the dims that it varies on.
-        confidence: The level of the confidence intervals.
-        threshold: Compare the probabilities of exceeding this, in place of the quantiles.
-        below: The event is a value below the threshold.
-        reference: `"climatology"`, `"persistence"` or a forecast. It becomes the first model.
-
-    Returns:
-        Along `model`: every score, with its confidence interval as `*_low` and `*_high`. Each
-        loss, such as `crps` or `brier`, also has a skill, such as `skill_crps`: 1 minus the loss
-        over that of the first model. The attribute `resampled` says what was left out. Maps have
-        intervals for the skills only, and `significant` marks skill that is not chance.
-
-    Example:
-        >>> raw = xuncert.example("demo").isel(step=[0])
-        >>> calibrated = raw.uncert.calibrate(method="scale")
-        >>> result = xuncert.compare({"raw": raw, "calibrated": calibrated})
-        >>> bool(result["skill_crps_low"].sel(model="calibrated") > 0)
-        True
-    """
+    """Every score of each model, on shared cases. `xuncert.compare` explains the arguments."""
     if not isinstance(models, Mapping) or isinstance(models, xr.Dataset) or not models:
         raise OptionError('compare() takes forecasts by name, as in {"raw": a, "calibrated": b}.')
     if below and threshold is None:
