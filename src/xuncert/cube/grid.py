@@ -11,6 +11,8 @@ from xuncert.typing import Array
 if TYPE_CHECKING:
     import pyproj
 
+EARTH_RADIUS = 6_371_000.0
+"""The mean radius, in metres."""
 _EAST = {"degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee"}
 _METRES = ("m", "metre", "meter", "metres", "meters")
 _NODES = 65
@@ -71,10 +73,13 @@ def map_axis(obj: xr.Dataset | xr.DataArray, name: str) -> MapAxis:
 def site_positions(obj: xr.Dataset | xr.DataArray) -> Array:
     """Return a row of Cartesian coordinates per site: on the unit sphere, for degrees."""
     x, y = (np.asarray(obj[name].values, np.float64) for name in ("x", "y"))
-    if not is_geographic(obj):
-        return np.column_stack([x, y])
-    lon, lat = np.radians(x), np.radians(y)
-    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    return on_unit_sphere(x, y) if is_geographic(obj) else np.column_stack([x, y])
+
+
+def on_unit_sphere(longitude: Array, latitude: Array) -> Array:
+    """Convert degrees to Cartesian `(x, y, z)`, along a new last axis."""
+    lon, lat = np.radians(longitude), np.radians(latitude)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
 
 def _unwrap_longitudes(longitudes: Array) -> tuple[Array, bool]:

@@ -10,10 +10,8 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from xuncert.cube.grid import is_geographic, locate_on_axis, map_axis, site_positions
+from xuncert.cube.grid import EARTH_RADIUS, is_geographic, locate_on_axis, map_axis, site_positions
 from xuncert.typing import Array
-
-EARTH_RADIUS = 6_371_000.0
 
 
 def make_sites(like: xr.Dataset, x: Array, y: Array) -> xr.Dataset:

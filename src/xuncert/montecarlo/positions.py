@@ -5,9 +5,9 @@ import math
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.grid import is_geographic, map_axis
+from xuncert.cube.grid import EARTH_RADIUS, is_geographic, map_axis
 from xuncert.errors import LimitError
-from xuncert.montecarlo.geometry import EARTH_RADIUS, make_sites
+from xuncert.montecarlo.geometry import make_sites
 
 MAX_GRID_CELLS = 100_000_000
 _CELLS_ACROSS = 150

@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from xuncert.cube.grid import is_geographic
+from xuncert.cube.grid import EARTH_RADIUS, is_geographic
 from xuncert.errors import InputError
 from xuncert.montecarlo.findings import Findings
-from xuncert.montecarlo.geometry import EARTH_RADIUS, make_sites, metric_positions
+from xuncert.montecarlo.geometry import make_sites, metric_positions
 from xuncert.montecarlo.kriging.covariance import Covariance
 from xuncert.montecarlo.kriging.residuals import Layout
 from xuncert.montecarlo.seeds import make_rng

@@ -6,12 +6,10 @@ import numpy as np
 import shapely
 import xarray as xr
 
+from xuncert.cube.grid import EARTH_RADIUS, on_unit_sphere
 from xuncert.cube.intake.names import LATITUDES, LONGITUDES, plain_name
 from xuncert.io.read.zones.outlines import TURNS
 from xuncert.typing import Array
-
-EARTH_RADIUS = 6371.0088
-"""The mean radius, in km."""
 
 
 class Quadrilaterals(NamedTuple):
@@ -35,7 +33,8 @@ class Quadrilaterals(NamedTuple):
     def areas(self) -> Array:
         """Of each cell, in km²."""
         a, b, c, d = np.moveaxis(self._corners(), 1, 0)
-        return np.asarray(np.linalg.norm(np.cross(c - a, d - b), axis=-1) / 2 * EARTH_RADIUS**2)
+        steradians = np.linalg.norm(np.cross(c - a, d - b), axis=-1) / 2
+        return np.asarray(steradians * (EARTH_RADIUS / 1000) ** 2)
 
     def cover(self, shapes: Array) -> tuple[Array, Array, Array, Array]:
         """Each pair of a zone and a cell with its share, then how much of each zone is covered."""
@@ -61,8 +60,7 @@ class Quadrilaterals(NamedTuple):
 
     def _corners(self) -> Array:
         """Points on the unit sphere: cells by four corners by three axes."""
-        lon, lat = np.radians(self.longitude), np.radians(self.latitude)
-        points = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
+        points = on_unit_sphere(self.longitude, self.latitude)
         points = np.pad(points, ((1, 1), (1, 1), (0, 0)), "reflect", reflect_type="odd")
         points = points[1:] + points[:-1]
         points = points[:, 1:] + points[:, :-1]
