@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from xuncert.errors import OutputError, XuncertError
 from xuncert.io.urls import Location, Url
-from xuncert.io.write.keeper import IsOwn, Keeper, kept_by, set_aside
+from xuncert.io.write.output_policy import IsOwn, OutputPolicy, set_aside, use_policy
 from xuncert.io.write.remote import check_writable
 from xuncert.io.write.targets import absolute_path
 from xuncert.jobs.record import Record, digest, signature
@@ -25,7 +25,7 @@ _PRIVATE = ".xuncert"
 _REPORT_MARK = b"<footer>Made by xuncert"
 
 
-class Workspace(Keeper):
+class Workspace(OutputPolicy):
     """Where a job writes, and how it shows what it is doing.
 
     Attributes:
@@ -67,7 +67,7 @@ class Workspace(Keeper):
         check_writable(url)
         return url
 
-    def make_way(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:
+    def protect_existing(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:
         self._refuse_input(final)
         if final.resolve() not in self._replaceable:
             self._vacate(final, draft)
@@ -89,7 +89,7 @@ class Workspace(Keeper):
 
     def stage(self, title: str, write: Callable[[], Sequence[Written]]) -> Sequence[Written]:
         """Call `write`, and return the files that it says it wrote. Later stages read those."""
-        with self._progress(title), kept_by(self):
+        with self._progress(title), use_policy(self):
             return self._note_outputs(write())
 
     def _note_outputs(self, paths: Sequence[Written]) -> Sequence[Written]:
@@ -111,7 +111,7 @@ class _Resumable(Workspace):
         self._resumable = self._record.stages if is_same else {}
         self._begun = self._record.begun if is_same else {}
         self._record.run, self._record.stages = run, {}
-        self._shelf = absolute_path(self.private / f"{record.stem}-drafts")
+        self._checkpoints = absolute_path(self.private / f"{record.stem}-drafts")
         self._kept: set[str] = set()
 
     def cube_path(self, name: str) -> Location:
@@ -126,7 +126,7 @@ class _Resumable(Workspace):
             self.notes = [f"Kept from an identical earlier run: {', '.join(record.stages)}."]
             return self._note_outputs(cast("list[Written]", [*map(record.place_of, earlier)]))
         if title not in self._begun:
-            shutil.rmtree(self._shelf, ignore_errors=True)
+            shutil.rmtree(self._checkpoints, ignore_errors=True)
         self._kept = set(filter(record.is_intact, earlier or self._begun.get(title, [])))
         self._resumable, self._begun, record.begun = {}, {}, {title: sorted(self._kept)}
         record.save()
@@ -135,12 +135,12 @@ class _Resumable(Workspace):
         record.stages[title], record.begun = list(written), {}
         record.files |= written
         record.save()
-        shutil.rmtree(self._shelf, ignore_errors=True)
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
         return paths
 
-    def shelf(self) -> Path:
-        self._shelf.mkdir(exist_ok=True)
-        return self._shelf
+    def checkpoint_folder(self) -> Path:
+        self._checkpoints.mkdir(exist_ok=True)
+        return self._checkpoints
 
     def has_finished(self, final: Path) -> bool:
         return final.name in self._kept

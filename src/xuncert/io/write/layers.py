@@ -24,7 +24,7 @@ from xuncert.io.write.chunk_writes import DiskArray, chunk_if_lazy, write_chunks
 from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, survey, write_cog
 from xuncert.io.write.fields import field_layers, fields_of_sites, spaced_steps
 from xuncert.io.write.geopackage import write_geopackage
-from xuncert.io.write.keeper import current_keeper
+from xuncert.io.write.output_policy import current_policy
 from xuncert.io.write.overlays import DEGREES, overlays_for
 from xuncert.io.write.place import Place, RasterGrid, place_of, raster_of
 from xuncert.io.write.qgis import QgisLayer
@@ -180,13 +180,13 @@ def _write_rasters(
         if any(write is not None for write in writes):
             yield writes
         wkt = None if place.crs is None else place.crs.to_wkt()
-        keeper = current_keeper()
-        shelf = keeper.shelf() or drafts
-        unpublished = {f.name for f in files if not keeper.has_finished(target / f.name)}
+        policy = current_policy()
+        staging = policy.checkpoint_folder() or drafts
+        unpublished = {f.name for f in files if not policy.has_finished(target / f.name)}
         cogs = [
-            Cog(shelf / f.name, f.bands, grid, wkt, f.holds_classes, f.raster.band_per_step)
+            Cog(staging / f.name, f.bands, grid, wkt, f.holds_classes, f.raster.band_per_step)
             for f in files
-            if f.name in unpublished and not (shelf / f.name).exists()
+            if f.name in unpublished and not (staging / f.name).exists()
         ]
         tasks: list[Callable[[], Any]] = [
             *_surveys(files),
@@ -203,7 +203,7 @@ def _write_rasters(
         for layer in layers:
             if layer.file in unpublished:
                 is_own = None if one_file else is_own_raster
-                targets.publish(shelf / layer.file, target / layer.file, is_own)
+                targets.publish(staging / layer.file, target / layer.file, is_own)
             style = Path(layer.file).with_suffix(".qml").name
             _publish_xml(qgis.qml(layer), drafts, target / style)
             names += [layer.file, style]

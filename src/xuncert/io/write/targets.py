@@ -16,7 +16,7 @@ import xarray as xr
 from xuncert.cube.dims import as_dataset
 from xuncert.errors import OutputError
 from xuncert.io.urls import Location, Url, absolute, locate
-from xuncert.io.write.keeper import IsOwn, current_keeper
+from xuncert.io.write.output_policy import IsOwn, current_policy
 
 StrPath = str | os.PathLike[str]
 Labelled = xr.Dataset | xr.DataArray
@@ -71,7 +71,7 @@ def publish(draft: Path, final: Path, is_own: IsOwn | None = None) -> None:
 
     Give `is_own` if the user did not choose the name, so that a file of theirs is kept.
     """
-    current_keeper().make_way(final, draft, is_own)
+    current_policy().protect_existing(final, draft, is_own)
     if draft.is_dir() and final.is_dir():  # a rename cannot replace a folder
         final.rename(draft.with_name("replaced"))
     draft.replace(final)
@@ -81,7 +81,7 @@ def publish(draft: Path, final: Path, is_own: IsOwn | None = None) -> None:
 
 def withdraw(final: Path, is_own: IsOwn) -> None:
     """Remove an output that is out of date. A file of the user's by that name is kept."""
-    current_keeper().make_way(final, None, is_own)
+    current_policy().protect_existing(final, None, is_own)
     final.unlink(missing_ok=True)
 
 

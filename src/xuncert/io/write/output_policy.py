@@ -1,7 +1,7 @@
-"""Decide what becomes of a file that stands where an output is to go.
+"""The policy that writers follow for existing files: keep them, replace them, or resume from them.
 
 A writer that is called from Python replaces the file that its caller named, and keeps a stranger's
-file under any name that it chose itself. A job knows what it wrote before, and brings its own rule.
+file under any name that it chose itself. A job knows what it wrote before, and has its own policy.
 """
 
 import contextlib
@@ -19,15 +19,15 @@ IsOwn = Callable[[Path], bool]
 """Tells from a file's content whether xuncert wrote it."""
 
 
-class Keeper:
-    """The rule outside a job."""
+class OutputPolicy:
+    """The policy outside a job. A job's `Workspace` overrides it."""
 
-    def make_way(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:
+    def protect_existing(self, final: Path, draft: Path | None, is_own: IsOwn | None) -> None:
         """Save what is at `final`, which is about to be replaced by `draft`, or removed."""
         if is_own and final.is_file() and not is_own(final):
             set_aside(final, draft)
 
-    def shelf(self) -> Path | None:
+    def checkpoint_folder(self) -> Path | None:
         """A folder in which finished drafts outlast a killed run, if the run can be resumed."""
         return None
 
@@ -36,17 +36,17 @@ class Keeper:
         return False
 
 
-_CURRENT: ContextVar[Keeper] = ContextVar("keeper")
+_CURRENT: ContextVar[OutputPolicy] = ContextVar("output_policy")
 
 
-def current_keeper() -> Keeper:
-    return _CURRENT.get(Keeper())
+def current_policy() -> OutputPolicy:
+    return _CURRENT.get(OutputPolicy())
 
 
 @contextlib.contextmanager
-def kept_by(keeper: Keeper) -> Iterator[None]:
-    """Within the block, every writer follows `keeper`."""
-    token = _CURRENT.set(keeper)
+def use_policy(policy: OutputPolicy) -> Iterator[None]:
+    """Within the block, every writer follows `policy`."""
+    token = _CURRENT.set(policy)
     try:
         yield
     finally:
