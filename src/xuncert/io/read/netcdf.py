@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import AbstractDataStore, BackendArray, H5NetCDFStore
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
+from xarray.backends import AbstractDataStore, BackendArray, H5NetCDFStore, NetCDF4DataStore
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.core import indexing
 
 from xuncert.io.urls import Location, Url
 
+NETCDF_LOCK = NETCDF4_PYTHON_LOCK
+"""xarray's lock on the C library. It has no public name, but no other lock keeps its reads out."""
 _SMALL = 1 << 16
 """Arrays with no more values than this are read as the file is opened."""
 
@@ -49,7 +51,7 @@ def _open_remote(url: Url) -> Iterator[Any]:
     """
     import h5netcdf
 
-    with url.open("rb") as raw, NETCDF4_PYTHON_LOCK:
+    with url.open("rb") as raw, NETCDF_LOCK:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
@@ -68,7 +70,7 @@ def _open_mapped(path: Path) -> Iterator[Any]:
     """
     import netCDF4
 
-    with NETCDF4_PYTHON_LOCK:
+    with NETCDF_LOCK:
         memory: Any = None
         with path.open("rb") as raw, contextlib.suppress(OSError):
             memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
@@ -91,7 +93,7 @@ def _has_strings(path: Path) -> bool:
 
     if not _is_hdf5(path):
         return False
-    with path.open("rb") as raw, NETCDF4_PYTHON_LOCK, h5py.File(raw) as file:
+    with path.open("rb") as raw, NETCDF_LOCK, h5py.File(raw) as file:
         return bool(file.visititems(is_string))
 
 

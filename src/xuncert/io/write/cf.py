@@ -20,7 +20,7 @@ from xuncert.cube.periods import EDGES, START, UNKNOWN, with_cell_method
 from xuncert.cube.times import label_type
 from xuncert.errors import OutputError
 from xuncert.io.given_axes import record_given_axis
-from xuncert.io.write.chunk_writes import chunk_if_lazy
+from xuncert.io.write.lazy_inputs import chunk_if_lazy
 from xuncert.io.write.place import Place, place_of, raster_of
 from xuncert.io.write.targets import Labelled
 

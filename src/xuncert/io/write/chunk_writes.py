@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from xuncert.blocks import on_threads, thread_count
 from xuncert.blocks.pieces import cut
@@ -74,13 +73,6 @@ def write_chunks(data: Any, put: Callable[..., None]) -> Any:
     receipts = tuple((1,) * count for count in data.numblocks)
     meta = np.empty((0,) * data.ndim, bool)
     return data.map_blocks(partial(_store, put, edges), chunks=receipts, meta=meta, token="write")
-
-
-def chunk_if_lazy(variable: xr.Variable) -> xr.Variable:
-    """Chunk a variable that is still on disk, so that it is never loaded whole."""
-    if variable.chunks is None and not variable._in_memory:
-        return variable.chunk("auto")
-    return variable
 
 
 def _store(

@@ -71,16 +71,22 @@ class Cog(NamedTuple):
 
 def write_cog(cog: Cog) -> None:
     """Write the file. Safe to run twice at once."""
-    from rasterio._err import CPLE_BaseError
-
     write = _write_via_memory if cog.nbytes <= IN_MEMORY else _write_via_disk
     with tempfile.TemporaryDirectory(dir=cog.path.parent) as folder:
         draft = Path(folder, "draft.tif")
         try:
             write(cog, draft)
-        except CPLE_BaseError as error:
-            raise OSError(str(error)) from None
+        except Exception as error:
+            if _is_from_gdal(error):
+                raise OSError(str(error)) from None
+            raise
         draft.replace(cog.path)
+
+
+def _is_from_gdal(error: Exception) -> bool:
+    """rasterio passes GDAL's errors on in classes that have no public name or base."""
+    module = type(error).__module__
+    return module.startswith("rasterio.") and module != "rasterio.errors"
 
 
 def is_own_raster(path: Path) -> bool:

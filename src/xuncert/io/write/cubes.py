@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
+from xarray.backends import NetCDF4DataStore
 
 from xuncert.blocks import Plan, run
 from xuncert.errors import OutputError
+from xuncert.io.read.netcdf import NETCDF_LOCK
 from xuncert.io.urls import ZARR_MARKS, Location, StorageOptions, Url, locate
 from xuncert.io.write.cf import cf_dataset
 from xuncert.io.write.chunk_writes import Corner, DiskArray, write_chunks
@@ -97,7 +98,7 @@ def _write_layout(ds: xr.Dataset, path: Path) -> dict[str, Any]:
     writer = _DeferredWriter()
     try:
         # The C library is not thread-safe, and other threads may be reading inputs with it.
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as file:
+        with NETCDF_LOCK, netCDF4.Dataset(path, "w") as file:
             file.set_fill_off()
             store = NetCDF4DataStore(file, mode="w", lock=False)
             ds.dump_to_store(store, writer=writer)

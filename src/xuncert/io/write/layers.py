@@ -20,10 +20,11 @@ from xuncert.cube.dims import as_dataset
 from xuncert.errors import LimitError, OutputError, XuncertWarning
 from xuncert.io.features import has_features
 from xuncert.io.write import qgis, targets
-from xuncert.io.write.chunk_writes import DiskArray, chunk_if_lazy, write_chunks
+from xuncert.io.write.chunk_writes import DiskArray, write_chunks
 from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, survey, write_cog
 from xuncert.io.write.fields import field_layers, fields_of_sites, spaced_steps
 from xuncert.io.write.geopackage import write_geopackage
+from xuncert.io.write.lazy_inputs import chunk_if_lazy
 from xuncert.io.write.output_policy import current_policy
 from xuncert.io.write.overlays import DEGREES, overlays_for
 from xuncert.io.write.place import Place, RasterGrid, place_of, raster_of

@@ -1,21 +1,17 @@
 """Write output safely: never over an input, and under its final name only once it is complete."""
 
 import contextlib
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-import cloudpickle
-import numpy as np
 import xarray as xr
 
-from xuncert.cube.dims import as_dataset
 from xuncert.errors import OutputError
-from xuncert.io.urls import Location, Url, absolute, locate
+from xuncert.io.urls import Location, Url, absolute
+from xuncert.io.write.lazy_inputs import input_paths
 from xuncert.io.write.output_policy import IsOwn, current_policy
 
 StrPath = str | os.PathLike[str]
@@ -110,40 +106,9 @@ def refuse_inputs(paths: Iterable[Location], source: Labelled | None) -> None:
     existing = {path.resolve(): path for path in paths if path.exists()}
     if source is None or not existing:
         return
-    for read in _inputs_of(source):
+    for read in input_paths(source):
         for place in existing.keys() & {read, *(read.parents if isinstance(read, Path) else ())}:
             raise OutputError(
                 f"{existing[place]} is an input of what is being written, "
                 "and inputs are never overwritten. Choose another path."
             )
-
-
-def _inputs_of(obj: Labelled) -> set[Location]:
-    variables = as_dataset(obj).variables
-    names = {part.encoding.get("source") for part in (obj, *variables.values())}
-    names |= {*obj.encoding.get("sources", ())}
-    finder = _PathFinder()
-    for variable in (v.copy(deep=False) for v in variables.values() if v.chunks is None):
-        variable.attrs = {}  # a path in an attribute is no input
-        finder.dump(None if isinstance(variable, xr.IndexVariable) else variable)
-    graph: Any = obj.__dask_graph__()  # type: ignore[no-untyped-call]
-    if graph:
-        finder.dump([graph.layers[name] for name, uses in graph.dependencies.items() if not uses])
-    return {locate(n).resolve() for n in names | finder.paths if isinstance(n, str | Location)}
-
-
-class _PathFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    """Collects the paths in lazy readers by pickling them: backends have no common attribute."""
-
-    def __init__(self) -> None:
-        super().__init__(io.BytesIO())
-        self.paths: set[str | Location] = set()
-
-    def persistent_id(self, obj: object) -> int | None:
-        if isinstance(obj, Location) or (isinstance(obj, str) and _looks_like_a_path(obj)):
-            self.paths.add(obj)
-        return 0 if isinstance(obj, np.ndarray | Location) else None
-
-
-def _looks_like_a_path(text: str) -> bool:
-    return ("." in text or os.sep in text) and os.path.exists(text)  # noqa: PTH110, never raises
