@@ -1,5 +1,6 @@
 """A vector file is the same whether it is written in one batch of rows or in many."""
 
+import ast
 import csv
 import json
 import tracemalloc
@@ -57,8 +58,11 @@ def test_a_label_in_the_last_batch_marks_the_whole_table(tmp_path, small_batches
 def test_every_number_reads_back_exactly(tmp_path_factory, values):
     ds = xr.Dataset({"value": ("row", values)})
     (path,) = to_csv(ds, tmp_path_factory.mktemp("numbers") / "a.csv")
-    read = pd.read_csv(path, float_precision="round_trip")["value"]
-    np.testing.assert_array_equal(read.to_numpy().astype(values.dtype), values)
+    # Python's own parsers are exact, whereas that of pandas may be off in the last digit.
+    parse = float if values.dtype.kind == "f" else ast.literal_eval
+    with path.open(newline="") as file:
+        read = [parse(row["value"] or "nan") for row in csv.DictReader(file)]
+    np.testing.assert_array_equal(np.array(read, values.dtype), values, strict=True)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
