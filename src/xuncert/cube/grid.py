@@ -1,6 +1,6 @@
 """Locate a grid's cells on the map, and compute their true areas."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ from xuncert.typing import Array
 if TYPE_CHECKING:
     import pyproj
 
+Degrees = TypeVar("Degrees", bound=float | Array | xr.DataArray)
 EARTH_RADIUS = 6_371_000.0
 """The mean radius, in metres."""
 _EAST = {"degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee"}
@@ -82,9 +83,14 @@ def on_unit_sphere(longitude: Array, latitude: Array) -> Array:
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
 
+def wrap_longitude(degrees: Degrees) -> Degrees:
+    """Bring longitudes, or differences of them, into -180 (included) to 180 (excluded)."""
+    return cast("Degrees", (degrees + 180) % 360 - 180)
+
+
 def _unwrap_longitudes(longitudes: Array) -> tuple[Array, bool]:
     """Make longitudes start after their widest gap. Also return whether they circle the globe."""
-    standard = np.where(np.abs(longitudes) < 180, longitudes, (longitudes + 180) % 360 - 180)
+    standard = np.where(np.abs(longitudes) < 180, longitudes, wrap_longitude(longitudes))
     distinct = np.unique(standard)
     if len(distinct) < 2:
         return standard, False

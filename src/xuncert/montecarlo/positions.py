@@ -5,7 +5,7 @@ import math
 import numpy as np
 import xarray as xr
 
-from xuncert.cube.grid import EARTH_RADIUS, is_geographic, map_axis
+from xuncert.cube.grid import EARTH_RADIUS, is_geographic, map_axis, wrap_longitude
 from xuncert.errors import LimitError
 from xuncert.montecarlo.geometry import make_sites
 
@@ -22,7 +22,7 @@ def position_layers(places: xr.Dataset, samples: xr.Dataset) -> xr.Dataset:
     if is_geographic(samples):
         known = samples.isel(site=np.isfinite(samples["x"].values))
         middle = map_axis(known, "x").centres[[0, -1]].mean()
-        east = (east - middle + 180) % 360 - 180 + middle
+        east = wrap_longitude(east - middle) + middle
     zero = 0 * north + 0 * east  # at every place, and NaN where a layer has a gap
     for layer in places.values():
         zero = zero.where(layer.notnull())

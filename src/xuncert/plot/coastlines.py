@@ -9,6 +9,7 @@ import pyproj
 import shapely
 
 from xuncert.cube.crs import parse_crs, transform_points
+from xuncert.cube.grid import wrap_longitude
 
 _SCALES = {"110m": 60, "50m": 8, "10m": 1}
 """Natural Earth's scales, with the least span in degrees that each is fine enough for."""
@@ -27,7 +28,7 @@ def coastlines(crs: pyproj.CRS, west: float, east: float, south: float, north: f
     lattice = np.meshgrid(np.linspace(west, east, 21), np.linspace(south, north, 21))
     lon, lat = transform_points(*lattice, source=crs, target=parse_crs("EPSG:4326"))
     known = np.isfinite(lon + lat)
-    points = np.column_stack([(lon[known] + 180) % 360 - 180, lat[known]])
+    points = np.column_stack([wrap_longitude(lon[known]), lat[known]])
     span = np.ptp(points, axis=0).max() if known.any() else 0
     path = next((path for scale, path in files.items() if span >= _SCALES[scale]), None)
     if path is None:

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 
 from xuncert.cube.dims import space_dims
 from xuncert.cube.distribution import drop_distribution_coords
-from xuncert.cube.grid import is_geographic, site_positions
+from xuncert.cube.grid import is_geographic, site_positions, wrap_longitude
 from xuncert.cube.interpolation import median_of
 from xuncert.cube.kinds import has_outcomes, quantiles_of
 from xuncert.cube.levels import central_pairs, interval_of, levels_of
@@ -129,7 +129,7 @@ def _nearest(ds: xr.Dataset, x: float, y: float) -> dict[Any, Any]:
     found = {}
     for name, wanted in (("x", x), ("y", y)):
         offsets = np.atleast_1d(ds[name].values - wanted)
-        offsets = (offsets + 180) % 360 - 180 if name == "x" and is_geographic(ds) else offsets
+        offsets = wrap_longitude(offsets) if name == "x" and is_geographic(ds) else offsets
         nearest = np.sort(np.abs(offsets))[:2]
         if len(nearest) > 1 and nearest[0] > np.ptp(offsets[np.argsort(np.abs(offsets))[:2]]):
             raise OptionError(

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 import xarray as xr
 
 from xuncert.cube.evaluation import IN_SAMPLE, evaluation_of
+from xuncert.cube.grid import wrap_longitude
 from xuncert.io.write.labels import captions, text_of, title_of, units_of
 from xuncert.verification.score_table import SCORES
 
@@ -30,7 +31,7 @@ def tick_text(number: float) -> str:
 
 def degrees(value: float, axis: str) -> str:
     """A longitude for `x`, and a latitude for `y`."""
-    value = round((value + 180) % 360 - 180 if axis == "x" else value, 5)
+    value = round(wrap_longitude(value) if axis == "x" else value, 5)
     side = "" if abs(value) in (0, 180) else ("WE" if axis == "x" else "SN")[int(value > 0)]
     return f"{abs(value):.8g}°{side}"
 

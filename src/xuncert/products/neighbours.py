@@ -19,6 +19,7 @@ from xuncert.cube.grid import (
     is_geographic,
     map_axis,
     site_positions,
+    wrap_longitude,
 )
 from xuncert.errors import InputError
 from xuncert.products.rings import rings_of
@@ -124,7 +125,7 @@ class Sites:
 
     def outlines(self, labels: Array, chosen: Array) -> list[str]:
         points: dict[int, list[str]] = {label: [] for label in chosen.tolist()}
-        x = (self.x + 180) % 360 - 180 if self.geographic else self.x
+        x = wrap_longitude(self.x) if self.geographic else self.x
         sites = np.flatnonzero(np.isin(labels, chosen))
         columns = (each[sites].tolist() for each in (labels, x, self.y))
         for label, east, north in zip(*columns, strict=True):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from xuncert.cube.grid import wrap_longitude
 from xuncert.typing import Array
 
 ToDegrees = Callable[[Any, Any], tuple[Any, Any]]
@@ -72,12 +73,8 @@ def points_in_degrees(x: Array, y: Array, transform: ToDegrees) -> Array:
     """A row of longitude, from -180 to 180, and latitude for each point."""
     lon, lat = transform(x, y)
     with np.errstate(invalid="ignore"):
-        lon = np.where(np.abs(lon) > 180, _wrap(lon), lon)
+        lon = np.where(np.abs(lon) > 180, wrap_longitude(lon), lon)
     return np.column_stack([lon, lat]).round(_DECIMALS)
-
-
-def _wrap(degrees: Array) -> Array:
-    return np.asarray((degrees + 180) % 360 - 180)
 
 
 def _trace(lines: list[Any], transform: ToDegrees) -> Iterator[Array]:
@@ -108,8 +105,8 @@ def _trace(lines: list[Any], transform: ToDegrees) -> Iterator[Array]:
 
 def _strays(starts: Array, true_middles: Array, ends: Array) -> Array:
     """Whether each edge, if drawn straight in degrees, would leave its true course."""
-    width = _wrap(ends[:, 0] - starts[:, 0])
-    east = _wrap(true_middles[:, 0] - starts[:, 0] - width / 2)
+    width = wrap_longitude(ends[:, 0] - starts[:, 0])
+    east = wrap_longitude(true_middles[:, 0] - starts[:, 0] - width / 2)
     north = true_middles[:, 1] - (starts[:, 1] + ends[:, 1]) / 2
     gap = np.hypot(east * np.cos(np.radians(true_middles[:, 1])).clip(0.01), north)
     is_long = np.abs(width) > 90  # which way round is in doubt

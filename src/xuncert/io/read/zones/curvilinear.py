@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 import xarray as xr
 
-from xuncert.cube.grid import EARTH_RADIUS, on_unit_sphere
+from xuncert.cube.grid import EARTH_RADIUS, on_unit_sphere, wrap_longitude
 from xuncert.cube.intake.names import LATITUDES, LONGITUDES, plain_name
 from xuncert.io.read.zones.outlines import TURNS
 from xuncert.typing import Array
@@ -40,7 +40,7 @@ class Quadrilaterals(NamedTuple):
         """Each pair of a zone and a cell with its share, then how much of each zone is covered."""
         x, y, z = np.moveaxis(self._corners(), -1, 0)
         centre = self.longitude.reshape(-1, 1)
-        east = centre + (np.degrees(np.arctan2(y, x)) - centre + 180) % 360 - 180
+        east = centre + wrap_longitude(np.degrees(np.arctan2(y, x)) - centre)
         north = np.degrees(np.arctan2(z, np.hypot(x, y)))
         cells = shapely.convex_hull(shapely.linestrings(east, north))
         tree, is_area, pairs = shapely.STRtree(cells), shapely.area(shapes) > 0, []
