@@ -39,7 +39,7 @@ def parse_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() in ("", "none", "null") else value
 
 
-def _one_or_many(value: Any) -> Any:
+def one_or_many(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -49,7 +49,7 @@ def _refuse_flag(value: Any) -> Any:
     return value
 
 
-Many = Annotated[list[T], BeforeValidator(_one_or_many)]
+Many = Annotated[list[T], BeforeValidator(one_or_many)]
 """One value or several; on the command line, the option is repeated."""
 Number = Annotated[FiniteFloat, BeforeValidator(_refuse_flag)]
 Pair = Annotated[tuple[T, T], BeforeValidator(split_commas)]

@@ -32,7 +32,14 @@ from xuncert.totals.history import (
     with_map,
 )
 from xuncert.totals.learning import learn_totals, usable_patterns
-from xuncert.totals.members import BATCH, Members, checked_count, on_map, stored_members
+from xuncert.totals.members import (
+    BATCH,
+    Members,
+    checked_count,
+    checked_seed,
+    on_map,
+    stored_members,
+)
 from xuncert.totals.simulation import simulated_members
 from xuncert.totals.stored import totals_of
 from xuncert.totals.template import aligned_template, coupled_members
@@ -50,7 +57,7 @@ def scenarios(
     obj: Any, history: Any, n: int | None, template: Any, seed: int, options: Options
 ) -> xr.Dataset:
     """Members with the forecast's distribution in each cell. See the accessor for the arguments."""
-    count, seed = checked_count(DEFAULT_SCENARIOS if n is None else n), _checked_seed(seed)
+    count, seed = checked_count(DEFAULT_SCENARIOS if n is None else n), checked_seed(seed)
     ds = calibrated(_quantile_forecast(obj, "scenarios()"), history, options)
     forecast = with_map(quantiles_of(ds, "scenarios()"))
     if template is None:
@@ -80,7 +87,7 @@ def aggregate(
     obj: Any, history: Any, what: Options, n: int | None, seed: int, options: Options
 ) -> xr.Dataset:
     """A forecast of totals. `what` holds the arguments of `define_total`."""
-    seed, ensemble = _checked_seed(seed), as_ensemble(obj)
+    seed, ensemble = checked_seed(seed), as_ensemble(obj)
     if ensemble is not None and (history is None or SCENARIOS in ensemble["forecast"].attrs):
         return _of_ensemble(ensemble, history, what, n)
     ds = _quantile_forecast(obj, "aggregate()")
@@ -196,9 +203,3 @@ def _default_count(forecast: xr.DataArray, total: Total) -> int:
     totals = len(total.cells.ids) * (forecast.sizes["step"] // total.window)
     count = min(int(np.clip(_VALUES // cases, *_MEMBERS)), _TOTALS // totals)
     return max(count // BATCH, 1) * BATCH
-
-
-def _checked_seed(seed: object) -> int:
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise OptionError(f"seed= is a whole number, 0 or more, but got {seed!r}.")
-    return int(seed)

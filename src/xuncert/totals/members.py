@@ -163,6 +163,12 @@ def checked_count(count: object) -> int:
     return int(count)
 
 
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise OptionError(f"seed= is a whole number, 0 or more, but got {seed!r}.")
+    return int(seed)
+
+
 def stored_members(array: xr.DataArray) -> Members:
     """The members of an array with `member`, the map's dims, and perhaps `init` and `step`."""
     variable = array.variable

@@ -12,7 +12,16 @@ from xuncert.cube.hints import Regrid
 from xuncert.io.urls import is_url
 from xuncert.jobs.specs.base import File, Job, Source
 from xuncert.jobs.specs.totals import ZoneSettings
-from xuncert.options import Limits, Many, Number, Pair, option, parse_none, split_commas
+from xuncert.options import (
+    Limits,
+    Many,
+    Number,
+    Pair,
+    one_or_many,
+    option,
+    parse_none,
+    split_commas,
+)
 
 _PATH = re.compile(r"[/\\*]|\.(tiff?|nc4?|zarr)$", re.IGNORECASE)
 _HINTS = ("crs", "decimal", "encoding", "select")
@@ -24,18 +33,16 @@ _PASSED_UNCHANGED = {
 
 
 def _split_names(value: Any) -> Any:
-    listed = value if isinstance(value, list | tuple) else [value]
-    return [name for item in listed for name in split_commas(str(item))]
+    return [name for item in one_or_many(value) for name in split_commas(str(item))]
 
 
 def _split_pairs(value: Any) -> Any:
     """Read `(name, value)` pairs from a mapping or `NAME=VALUE` texts. A bare value has no name."""
     if isinstance(value, Mapping):
         return list(value.items())
-    listed = value if isinstance(value, list | tuple) else [value]
     return [
         item.split("=", 1) if "=" in str(item) and not is_url(item) else (None, item)
-        for item in listed
+        for item in one_or_many(value)
     ]
 
 

@@ -23,6 +23,7 @@ from xuncert.totals.members import (
     Block,
     Members,
     checked_count,
+    checked_seed,
     even_slices,
     on_map,
     sizes_of_cases,
@@ -81,8 +82,7 @@ def _check(result: xr.Dataset, seed: object, unused: Options) -> None:
             f"{given[0]}= is for forecasts. Monte-Carlo maps have one time, and are simulated "
             "from their own residuals: leave it out."
         )
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise OptionError(f"seed= is a whole number, 0 or more, but got {seed!r}.")
+    checked_seed(seed)
     map_dims = result["estimate"].dims if "estimate" in result else ()
     is_per_point = "site_runs" in result and result["site_runs"].dims[0] in map_dims
     check_simulable("probability" in result, is_per_point)
