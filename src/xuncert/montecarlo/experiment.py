@@ -22,7 +22,7 @@ from xuncert.cube.units import convert_units
 from xuncert.errors import InputError, LevelError, OptionError, XuncertWarning
 from xuncert.io.covariates import open_covariates, open_layers, open_table_or_rasters
 from xuncert.io.urls import is_url
-from xuncert.montecarlo.geometry import as_matrix, make_sites, metric_positions, read_cells
+from xuncert.montecarlo.geometry import make_sites, metric_positions
 from xuncert.montecarlo.models import AUTO, classifies, model_for, parse_vary
 from xuncert.montecarlo.noise import parse_noise
 from xuncert.montecarlo.point_table import (
@@ -33,6 +33,7 @@ from xuncert.montecarlo.point_table import (
     table_sites,
 )
 from xuncert.montecarlo.positions import grid_around, position_layers
+from xuncert.montecarlo.raster_cells import as_matrix, read_cells
 from xuncert.montecarlo.runs.fit import RunConfig
 from xuncert.montecarlo.samples import (
     THE_TARGET,

@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from xuncert.errors import OptionError
-from xuncert.montecarlo.geometry import read_at_sites, shift_sites
+from xuncert.montecarlo.geometry import shift_sites
+from xuncert.montecarlo.raster_cells import read_at_sites
 from xuncert.montecarlo.samples import Samples
 from xuncert.montecarlo.seeds import derive_key, normals_by_id
 from xuncert.montecarlo.variables import Transform, as_numbers

@@ -12,7 +12,7 @@ from xuncert.cube.crs import crs_of, with_crs
 from xuncert.cube.intake.raster_stack import Rasters, as_rasters
 from xuncert.errors import InputError, LimitError, OptionError
 from xuncert.messages import shortlist
-from xuncert.montecarlo import geometry
+from xuncert.montecarlo.geometry import make_sites
 from xuncert.montecarlo.point_table import (
     has_column,
     located_sites,
@@ -21,6 +21,7 @@ from xuncert.montecarlo.point_table import (
     row_labels,
 )
 from xuncert.montecarlo.positions import position_layers
+from xuncert.montecarlo.raster_cells import as_matrix, cell_ids, read_at_sites, read_cells
 from xuncert.montecarlo.variables import Covariate, as_numbers, classify_layer
 from xuncert.typing import Array
 
@@ -94,7 +95,7 @@ def from_columns(
     if unlocated.all():
         sites = xr.Dataset()
         unlocated[:] = False
-    samples = _table_samples(table, target, categorical, layers, geometry.as_matrix(numbers), sites)
+    samples = _table_samples(table, target, categorical, layers, as_matrix(numbers), sites)
     return _drop_unusable(samples, {"without coordinates": unlocated})
 
 
@@ -104,7 +105,7 @@ def from_positions(
     """Gather samples whose only covariates are their coordinates."""
     columns = position_layers(sites, sites)
     layers, numbers = _encode_layers(columns, target, categorical, lambda name: COORDINATE)
-    features = geometry.as_matrix(numbers)
+    features = as_matrix(numbers)
     samples = _table_samples(table, target, categorical, layers, features, sites)
     return _drop_unusable(samples, {"without coordinates": np.isnan(features.sum(axis=1))})
 
@@ -122,13 +123,13 @@ def from_points(
     sites = located_sites(table, coordinates, crs, rasters)
     if crs_of(rasters) is None and (adopted := crs_of(sites)):
         rasters = with_crs(rasters, "x", adopted.to_wkt())
-    sites = geometry.make_sites(rasters, sites["x"].values, sites["y"].values)
+    sites = make_sites(rasters, sites["x"].values, sites["y"].values)
 
     def source(name: str) -> str:
         return "raster, not the column of that name" if has_column(table, name) else "raster"
 
     layers, rasters = _encode_layers(rasters, target, categorical, source)
-    features, rows, columns = geometry.read_at_sites(rasters, sites)
+    features, rows, columns = read_at_sites(rasters, sites)
     unlocated: Array = np.isnan(sites["x"].values + sites["y"].values)
     off = np.minimum(rows, columns) < 0
     if off.all() and not unlocated.all():
@@ -138,7 +139,7 @@ def from_points(
             "that the rasters carry theirs. If east and north are swapped, pass coordinates=."
         )
     samples = _table_samples(table, target, categorical, layers, features, sites)
-    samples = replace(samples, cells=geometry.cell_ids(rasters, rows, columns), rasters=rasters)
+    samples = replace(samples, cells=cell_ids(rasters, rows, columns), rasters=rasters)
     return _drop_unusable(samples, {"without coordinates": unlocated, "off the rasters": off})
 
 
@@ -158,10 +159,10 @@ def from_raster(target: xr.DataArray, covariates: Rasters, categorical: Sequence
     )
     observed, classes = _target_values(both[THE_TARGET], name, categorical)
     rows, columns = np.nonzero(np.isfinite(observed))
-    features = geometry.read_cells(rasters.compute(), rows, columns)
-    sites = geometry.make_sites(rasters, rasters["x"].values[columns], rasters["y"].values[rows])
+    features = read_cells(rasters.compute(), rows, columns)
+    sites = make_sites(rasters, rasters["x"].values[columns], rasters["y"].values[rows])
     flat = rows * observed.shape[1] + columns
-    cells = geometry.cell_ids(rasters, rows, columns)
+    cells = cell_ids(rasters, rows, columns)
     samples = Samples(
         name, target.attrs, observed[rows, columns], layers, features, sites, flat, cells
     )

@@ -19,8 +19,8 @@ from dask.delayed import delayed
 
 from xuncert.blocks import is_lazy, pieces, thread_count
 from xuncert.montecarlo.basis import Basis
-from xuncert.montecarlo.geometry import cell_id_parts
 from xuncert.montecarlo.noise import perturb_features
+from xuncert.montecarlo.raster_cells import cell_id_parts
 from xuncert.montecarlo.runs import fit
 from xuncert.montecarlo.runs.fit import RunConfig, row_slices
 from xuncert.typing import Array
