@@ -49,7 +49,7 @@ class Record:
         """Whether the command wrote this file, and nothing has changed it since."""
         return name in self.files and self._matches(name, self.files[name])
 
-    def announce(self, name: str, draft: Path) -> None:
+    def add_to_journal(self, name: str, draft: Path) -> None:
         """Note a file just before it gets its name, so that a killed run still knows it."""
         self.files[name] = signature(draft)
         with self._journal.open("a", encoding="utf-8") as journal:

@@ -155,7 +155,7 @@ class _Resumable(Workspace):
             else:
                 set_aside(final, draft)
         if draft:
-            self._record.announce(name, draft)
+            self._record.add_to_journal(name, draft)
 
     def _move_for(self, owner: Record, path: Path) -> None:
         """Keep another command's file under that command's name. Its next run clears it."""

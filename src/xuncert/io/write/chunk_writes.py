@@ -70,9 +70,11 @@ def write_chunks(data: Any, put: Callable[..., None]) -> Any:
     if isinstance(data, np.ndarray):
         return put(data, (0,) * data.ndim, threads=thread_count())
     edges = tuple(np.cumsum((0, *sizes)).tolist() for sizes in data.chunks)
-    receipts = tuple((1,) * count for count in data.numblocks)
+    one_per_chunk = tuple((1,) * count for count in data.numblocks)
     meta = np.empty((0,) * data.ndim, bool)
-    return data.map_blocks(partial(_store, put, edges), chunks=receipts, meta=meta, token="write")
+    return data.map_blocks(
+        partial(_store, put, edges), chunks=one_per_chunk, meta=meta, token="write"
+    )
 
 
 def _store(

@@ -102,7 +102,7 @@ def is_own_raster(path: Path) -> bool:
     return False
 
 
-def survey(band: Band, size: int) -> Array:
+def range_and_sample(band: Band, size: int) -> Array:
     """A band's least and greatest finite value, and then a sample of about `size` finite ones."""
     height, width = band.source.shape[-2:]
     rows, rng = max(1, PIECE_VALUES // width), np.random.default_rng(0)

@@ -21,7 +21,7 @@ from xuncert.errors import LimitError, OutputError, XuncertWarning
 from xuncert.io.features import has_features
 from xuncert.io.write import qgis, targets
 from xuncert.io.write.chunk_writes import DiskArray, write_chunks
-from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, survey, write_cog
+from xuncert.io.write.cog import MAX_BANDS, Band, Cog, is_own_raster, range_and_sample, write_cog
 from xuncert.io.write.fields import field_layers, fields_of_sites, spaced_steps
 from xuncert.io.write.geopackage import write_geopackage
 from xuncert.io.write.lazy_inputs import chunk_if_lazy
@@ -190,7 +190,7 @@ def _write_rasters(
             if f.name in unpublished and not (staging / f.name).exists()
         ]
         tasks: list[Callable[[], Any]] = [
-            *_surveys(files),
+            *_sampling_tasks(files),
             *(partial(write_cog, cog) for cog in cogs),
         ]
         if lazy:
@@ -199,7 +199,7 @@ def _write_rasters(
             found = on_threads(operator.call, tasks, thread_count())
         layers = _style_layers(files, found[: len(files)])
         if one_file is None:  # the old tree must not load a mix of two runs
-            targets.withdraw(target / TREE, qgis.is_own_xml)
+            targets.remove_outdated(target / TREE, qgis.is_own_xml)
         names = []
         for layer in layers:
             if layer.file in unpublished:
@@ -246,26 +246,26 @@ def _join_files(files: list[_OutputFile], name: str) -> _OutputFile:
     return files[0]._replace(name=name, bands=bands, holds_classes=holds_classes)
 
 
-def _surveys(files: list[_OutputFile]) -> list[Callable[[], list[Array]]]:
-    """A task for each file, which surveys the bands that its style is for."""
+def _sampling_tasks(files: list[_OutputFile]) -> list[Callable[[], list[Array]]]:
+    """A task for each file, which samples the bands that its style is for."""
     tasks: list[Callable[[], list[Array]]] = []
     for file in files:
         levels = file.series.array.sizes.get("quantile", 1)
         own = [band for band in file.bands if band.source.path == file.bands[0].source.path]
         shown = own if file.raster.band_per_step else own[file.raster.level :: levels]
         size = max(_SAMPLE * levels // file.series.count, _LEAST_PER_MAP)
-        tasks.append(partial(_survey_bands, shown, size))
+        tasks.append(partial(_sample_bands, shown, size))
     return tasks
 
 
-def _survey_bands(bands: list[Band], size: int) -> list[Array]:
-    return [survey(band, size) for band in bands]
+def _sample_bands(bands: list[Band], size: int) -> list[Array]:
+    return [range_and_sample(band, size) for band in bands]
 
 
-def _style_layers(files: list[_OutputFile], surveys: list[list[Array]]) -> list[QgisLayer]:
+def _style_layers(files: list[_OutputFile], samples: list[list[Array]]) -> list[QgisLayer]:
     """Style the files, with one range of colours for all the steps of a variable and level."""
     found: dict[tuple[MapSeries, int], list[Array]] = defaultdict(list)
-    for file, own in zip(files, surveys, strict=True):
+    for file, own in zip(files, samples, strict=True):
         found[file.series, file.raster.level] += own
     spreads = {
         key: spread_of(np.concatenate([a[2:] for a in own]), np.array([a[:2] for a in own]))

@@ -1,7 +1,7 @@
 """The policy that writers follow for existing files: keep them, replace them, or resume from them.
 
-A writer that is called from Python replaces the file that its caller named, and keeps a stranger's
-file under any name that it chose itself. A job knows what it wrote before, and has its own policy.
+A writer that is called from Python replaces the file that its caller named, and keeps a user's file
+under any name that it chose itself. A job knows what it wrote before, and has its own policy.
 """
 
 import contextlib

@@ -75,7 +75,7 @@ def publish(draft: Path, final: Path, is_own: IsOwn | None = None) -> None:
         final.with_name(final.name + sidecar).unlink(missing_ok=True)
 
 
-def withdraw(final: Path, is_own: IsOwn) -> None:
+def remove_outdated(final: Path, is_own: IsOwn) -> None:
     """Remove an output that is out of date. A file of the user's by that name is kept."""
     current_policy().protect_existing(final, None, is_own)
     final.unlink(missing_ok=True)
