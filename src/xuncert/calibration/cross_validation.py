@@ -287,10 +287,13 @@ def _calibrate_runs(
             labels = evaluation_after(raw, xr.Variable((), label))
             yield inits, raw.assign_coords(evaluation=labels)
         else:
+            part = ds.isel(init=inits)
+            if label == TRANSFERRED:  # as for any new forecast
+                part = updating.with_adjustment(part, calibration)
             with warnings.catch_warnings():
                 if label == HELD_OUT_IN_TIME:  # the user did not choose the fold's season
                     warnings.filterwarnings("ignore", OTHER_SEASON)
-                run = apply_calibration(ds.isel(init=inits), calibration, unseen_steps, label)
+                run = apply_calibration(part, calibration, unseen_steps, label)
             yield inits, run
 
 

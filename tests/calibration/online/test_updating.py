@@ -167,3 +167,12 @@ def test_what_cannot_be_updated_says_why(service):
         calibration.uncert.update(later.isel(init=0, drop=True).drop_vars("valid_time"))
     with pytest.raises(OptionError, match="delay="):
         later.uncert.fit(delay="soon")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_latest_init_gets_the_last_errors_inside_its_history_too(lazy):
+    ds = daily(101, steps=1, lasting=0.9)
+    ds["observed"][-1] = np.nan
+    apart = ds.isel(init=[-1]).uncert.calibrate(ds)["forecast"]
+    inside = (ds.chunk(init=30) if lazy else ds).uncert.calibrate()["forecast"][-1:]
+    np.testing.assert_allclose(inside, apart, atol=1e-3)
