@@ -35,6 +35,9 @@ _SIGNED = re.compile(
 """These words in a CF standard name give a quantity a sign, whatever else the name holds."""
 _WHOLE = {"1": 1.0, "m3 m-3": 1.0, "m3/m3": 1.0, "(0 - 1)": 1.0, "%": 100.0, "percent": 100.0}
 _CONCENTRATION = re.compile(r"[mµμun]?g ?(/ ?(k?g|m?l|m3)|[ .](k?g|m?l)-1|[ .]m-3)|pp[mb]v?", re.I)
+_DISCHARGE = re.compile(
+    r"((m|ft)(\^|\*\*)?[3³]|l) ?(/ ?s(ec)?|[ .]s(\^|\*\*)?-1)|k?cfs|cumecs?", re.I
+)
 _SAMPLES_TO_JUDGE = 100
 _PACKING_ERROR = 1e-4
 
@@ -83,11 +86,13 @@ def bounds_from_attrs(attrs: Mapping[Any, Any]) -> Bounds:
 
 
 def usual_bounds(forecast: xr.DataArray) -> Bounds:
-    """The bounds of the forecast's CF standard name.
+    """The bounds of the forecast's CF standard name; without one, 0 if it has a river's units.
 
     They are only a candidate until the values agree: an anomaly keeps its parent's name.
     """
     name = str(forecast.attrs.get("standard_name", ""))
+    if not name and _DISCHARGE.fullmatch(str(forecast.attrs.get("units")).strip()):
+        return Bounds(0.0)
     if not _NEVER_NEGATIVE.search(name) or _SIGNED.search(name):
         return Bounds()
     whole = _WHOLE.get(str(forecast.attrs.get("units")), math.inf)
@@ -98,7 +103,7 @@ def plain_bounds(outcomes: Array, inits: int) -> Bounds:
     """The bounds at which a sample of outcomes plainly stops.
 
     Outcomes pile up on a bound: a few on 0, 1 or 100, or many on any other value. Or they crowd
-    towards 0 over many inits without crossing it.
+    towards 0 over many inits without crossing it. Or they span orders of magnitude.
     """
     if not outcomes.size or (least := outcomes.min()) == (greatest := outcomes.max()):
         return Bounds()
@@ -113,7 +118,7 @@ def plain_bounds(outcomes: Array, inits: int) -> Bounds:
     lower, upper = Bounds()
     if is_piled_on(least, outcomes[outcomes > least].min(), least == 0):
         lower = float(least)
-    elif least >= 0 and inits >= 20 and outcomes.size >= 200 and _crowds_zero(outcomes):
+    elif least >= 0 and _stays_above_zero(outcomes, inits):
         lower = 0.0
     if is_piled_on(greatest, outcomes[outcomes < greatest].max(), greatest in (0, 1, 100)):
         upper = float(greatest)
@@ -129,6 +134,18 @@ def bounds_of_samples(samples: xr.DataArray) -> Bounds:
     is_named = usual_bounds(samples).lower == 0
     is_crowded = values.size >= _SAMPLES_TO_JUDGE and _crowds_zero(values)
     return Bounds(0.0) if is_concentration or is_named or is_crowded else Bounds()
+
+
+def _stays_above_zero(outcomes: Array, inits: int) -> bool:
+    """Whether outcomes are positive by their nature, and not by chance.
+
+    By chance, the upper quartile is at most about 4 times the lower one. So a few rivers, great and
+    small, show it sooner than a long history of one does.
+    """
+    lower, upper = np.quantile(outcomes, [0.25, 0.75])
+    if inits > 1 and outcomes.size >= 24 and upper > 8 * lower > 0:
+        return True
+    return inits >= 20 and outcomes.size >= 200 and _crowds_zero(outcomes)
 
 
 def _crowds_zero(outcomes: Array) -> bool:

@@ -210,11 +210,23 @@ def _dispersion(folds: _Folds, pull: Array, repeats: float) -> tuple[Array, Arra
         (residuals(totals) ** 2 * unexplained).sum((0, 1)),
         (residuals(in_sample) ** 2 / unexplained).sum((0, 1)),
     )
-    # A few folds can agree by chance. So add what the raw errors of whole folds would do to it.
-    weight = folds.gram[..., 0, 0] + 1e-30
-    means = contrast(folds.raw / weight - folds.raw.sum() / weight.sum())
-    exposure = ((folds.gram[:, :, :1] @ pull) ** 2).sum((0, 1, 2))
-    floor = np.average(means**2, weights=weight) * exposure / max(count - 1, 1) ** 2
+    weight, exposure = folds.gram[..., :1, 0] + 1e-30, (folds.gram[:, :, :1] @ pull)[:, :, 0]
+
+    def fold_errors(scores: Array) -> Array:
+        return contrast(scores / weight - scores.sum() / weight.sum())
+
+    def variance_from(errors: Array) -> Array:
+        """What errors of this size, in any order, would do to each estimate."""
+        return np.asarray(
+            (weight * errors**2).sum((0, 1)) * (exposure**2).sum((0, 1)) / weight.sum()
+        )
+
+    # A slope can pass through the few folds that weigh most on it. The others' errors count too.
+    left, term = fold_errors(folds.held_out[..., :1].sum(2)), exposure / weight
+    slope = (exposure * left).sum(1, keepdims=True) / ((exposure * term).sum(1)[:, None] + 1e-30)
+    by_fold = np.maximum(by_fold, variance_from(left - slope * term))
+    # A few folds can agree by chance. So add a little of what their raw errors would do.
+    floor = variance_from(fold_errors(folds.raw[..., None])) / max(count - 1, 1) ** 2
     total = np.maximum(by_fold, by_block) + floor
     from_blocks, blocks = (by_block / total) ** 2, max(filled.any(0).sum() - 1, 1)
     freedom = 1 / (from_blocks / blocks + (1 - from_blocks) / (max(count / repeats - 1, 1)))

@@ -55,11 +55,11 @@ def _p_values(calibration: xr.Dataset, recent: xr.Dataset) -> tuple[Array, Array
     usual = saved.read_usual(calibration.isel(step=errors.steps.clip(0)))
     inits, totals, variances = np.zeros(steps), np.zeros((2, steps)), np.zeros((2, steps))
     for init, step in errors:
-        z = errors.of(init, step).standardised()
-        if (z := z[np.isfinite(z)]).size:
+        z, squared = errors.of(init, step).moments()
+        if places := np.count_nonzero(known := np.isfinite(z)):
             inits[step] += 1
-            totals[:, step] += z.mean(), (z * z).mean()
-            variances[:, step] += usual.variance(np.array(z.size))[:, step]
+            totals[:, step] += z[known].mean(), squared[known].mean()
+            variances[:, step] += usual.variance(np.array(places))[:, step]
     if not inits.any():
         raise TooFewCasesError("drift() needs outcomes, and every observation is missing.")
     count = np.where(inits > 0, inits, np.nan)

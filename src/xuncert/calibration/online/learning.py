@@ -6,6 +6,7 @@ init. The coefficients are shrunk by their evidence, so independent errors teach
 """
 
 import numpy as np
+from scipy.special import erf
 
 from xuncert.calibration.online.clock import Times
 from xuncert.calibration.online.following import (
@@ -80,13 +81,15 @@ def _fit_one_age(features: Features, errors: Errors, runs: Array) -> tuple[Array
     weights = np.sqrt(sd / (np.bincount(step, sd) / np.bincount(step).clip(1))[step])
     terms = features.design(errors.sd, errors.correction)[:, known].T.clip(-20, 20)
     shift, explained = _regress(terms, z, weights, cluster, int(runs[-1]) + 1, is_robust=True)
-    usual = np.abs(z).mean() + 1e-30
+    hidden = errors.hidden[known]
+    absolute = _mean_absolute(z, hidden)
+    usual = absolute.mean() + 1e-30
     if np.abs(explained).mean() < _NEGLIGIBLE * usual:
         shift, explained = 0 * shift, 0 * explained
 
-    left, sizes = np.abs(z - explained) / usual, features.sizes[:, known].T
+    left, sizes = _mean_absolute(z - explained, hidden) / usual + 1e-30, features.sizes[:, known].T
     run, count = runs[step], len(shift)
-    before, after = (np.bincount(run, each, count) + 1e-30 for each in (np.abs(z) / usual, left))
+    before, after = (np.bincount(run, each, count) + 1e-30 for each in (absolute / usual, left))
     factor, centre = np.minimum(after / before, 1), sizes.mean(0)
     target = (
         left / left.mean() - (after / np.bincount(run, minlength=count).clip(1))[run] / left.mean()
@@ -101,6 +104,15 @@ def _fit_one_age(features: Features, errors: Errors, runs: Array) -> tuple[Array
     width = factor[:, None] * np.column_stack([1 - slopes @ centre, slopes])
     width[:, 0] -= 1
     return shift[runs], width[runs]
+
+
+def _mean_absolute(mean: Array, variance: Array) -> Array:
+    """Of a normal variable."""
+    sd = np.sqrt(variance) + 1e-9
+    ratio = mean / sd
+    return np.asarray(
+        mean * erf(ratio / np.sqrt(2)) + sd * np.sqrt(2 / np.pi * np.exp(-(ratio**2)))
+    )
 
 
 def _regress(
@@ -132,13 +144,13 @@ def _regress(
     return fit.coefficients[-1, :, 1:], predicted[np.argsort(order)]
 
 
-def summarise(z: Array, init: Array, step: Array, steps: int) -> Usual:
-    """Describe a sample of standardised errors. `init` is each case's rank in time."""
+def summarise(errors: Errors, init: Array, step: Array, steps: int) -> Usual:
+    """Describe a sample of errors. `init` is each case's rank in time."""
     parts = np.zeros((len(Usual._fields), 2, steps))
-    order = np.argsort(step, kind="stable")
+    order, (z, squared) = np.argsort(step, kind="stable"), errors.moments()
     for s, cases in enumerate(np.split(order, np.searchsorted(step[order], np.arange(1, steps)))):
         _, maps, counts = np.unique(init[cases], return_inverse=True, return_counts=True)
-        for k, values in enumerate((z[cases], z[cases] ** 2)):
+        for k, values in enumerate((z[cases], squared[cases])):
             parts[:, k, s] = (
                 _summarise_step(values, maps, counts) if len(cases) else (k, 1, 0, 1, 0)
             )

@@ -26,23 +26,29 @@ class Errors(NamedTuple):
     """How some cases turned out, before any adjustment for recent errors. NaN where unknown.
 
     Attributes:
-        error: The outcome minus the calibrated centre.
+        error: The outcome minus the calibrated centre. An outcome on a bound, such as a dry day,
+            stands for any value beyond the bound, and gets the mean of those.
         sd: The calibrated spread.
         correction: The calibrated centre minus the raw one.
+        hidden: The variance of the standardised error that a bound hides; 0 off the bounds.
+            Without it, the forecasts of dry places would seem far too wide.
     """
 
     error: Array
     sd: Array
     correction: Array
+    hidden: Array
 
-    def standardised(self) -> Array:
-        return np.asarray(np.clip(self.error / self.sd, -FARTHEST, FARTHEST))
+    def moments(self) -> tuple[Array, Array]:
+        """The expected values of the standardised error and of its square."""
+        z = np.clip(self.error / self.sd, -FARTHEST, FARTHEST)
+        return z, z * z + self.hidden
 
     def terms(self) -> Array:
         """What each case adds to the `SUMS`, along a new first axis."""
-        z = self.standardised()
+        z, squared = self.moments()
         error = np.clip(self.error, -5 * FARTHEST * self.sd, 5 * FARTHEST * self.sd)
-        terms = np.stack([np.ones_like(z), error, z, z * z, self.correction], dtype=np.float32)
+        terms = np.stack([np.ones_like(z), error, z, squared, self.correction], dtype=np.float32)
         return np.where(np.isfinite(z), terms, 0)
 
 

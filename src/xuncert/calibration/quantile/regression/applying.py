@@ -35,6 +35,8 @@ ADJUSTMENT = "recent_adjustment"
 """The variable in which a forecast brings an `Adjustment` for recent errors, along `part`."""
 _STRAY = 20
 """A value that is this many usual errors from those around it is not lent to its neighbours."""
+_TO_WARN = 0.01
+"""The share of cases that may lie far outside the history's range, without a warning."""
 _MEAN = f"mean_{terms.CENTRE}"
 OTHER_SEASON = (
     "This forecast is for another time of year than the history, so it gets the history's bias and "
@@ -210,10 +212,17 @@ def _evaluate(
     shift, size, withheld, seen = _shift_and_size(fit, forecast, inputs, spread, row)
     # Half of a correction that was withheld is added, as an SD, to that of a normal of this size.
     sd, added = np.sqrt(np.pi / 2, dtype=q.dtype) * size, withheld**2 / 4
+    if np.fmax.reduce(forecast.spread) > fit.widest:
+        # A history of dry days says nothing of a storm, so the raw forecast's own doubt stays.
+        untested = np.fmax(forecast.spread - fit.widest, 0)
+        added += untested**2
+        if np.mean(untested > 2 * sd) > _TO_WARN:
+            warnings.warn(_OTHER_VALUES, XuncertWarning, stacklevel=1)
     for name, of_absence in fit.absence_sd.items():
         added += forecast.compute(f"absence {name}") * of_absence[row % fit.steps] ** 2
     doubt = np.sqrt(sd**2 + added) - sd if added.any() else added
-    shape = fit.level_offsets, fit.stretch, fit.snap, ndtri(model.levels).astype(q.dtype)
+    z = ndtri(model.levels).astype(q.dtype)
+    shape = fit.level_offsets, fit.stretch, fit.snap, z
     _adjust_quantiles(
         q, centre, spread, shift * unit, size * unit, doubt * unit, rows, *shape, *ends, out
     )
@@ -221,6 +230,7 @@ def _evaluate(
     if fit.forest is not None:
         columns = shift, size, fit.positions[rows % fit.steps], *(seen[t] for t in fit.forest.terms)
         errors = (out - centre[:, None]) / fit.unit[rows, None]
+        errors -= doubt[:, None] * z  # the trees know no more of the unseen, so the doubt stays
         change = fit.forest.correct(np.column_stack(columns), errors, model.levels)
         trust = (rows < fit.steps) * inputs.get("familiarity", 1)
         out += (trust * unit)[:, None] * change
@@ -286,7 +296,7 @@ def _level_off(term: terms.Term, values: Array, limits: Array, familiarity: Arra
     if np.fmin.reduce(values) < least or np.fmax.reduce(values) > most:
         if term.is_basic and term.covariates():
             far = np.abs(values - (most + least) / 2) > most - least
-            if familiarity is None and far.mean() > 0.01:
+            if familiarity is None and far.mean() > _TO_WARN:
                 warnings.warn(_OTHER_VALUES, XuncertWarning, stacklevel=1)
         values = values.clip(least, most)
     if familiarity is not None and term.covariates() and term.only == terms.GAUGED:

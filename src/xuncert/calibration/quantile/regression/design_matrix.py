@@ -154,7 +154,7 @@ def build_design(
     order = np.argsort(runs[np.concatenate([part.step for part in parts])], kind="stable")
     cases = TrainingCases(*(_concatenate(each, order) for each in zip(*parts, strict=True)))
     cases = cases._replace(importance=_weigh_cases(cases, summary.scale))
-    ranges = {term: _level_off(values, cases.fold) for term, values in cases.forecast_terms.items()}
+    ranges = {term: _rein_in(values, cases.fold) for term, values in cases.forecast_terms.items()}
     return Design(
         cases=cases,
         summary=summary,
@@ -193,16 +193,16 @@ def _weigh_cases(cases: TrainingCases, scale: Scale) -> Array:
     return np.asarray(weights * counts / np.bincount(cases.step, weights)[cases.step])
 
 
-def _level_off(values: Array, fold: Array) -> Array:
-    """Clip each fold's values to the other folds' range, as a new forecast's will be clipped.
+def _rein_in(values: Array, fold: Array) -> Array:
+    """Clip values that lie far outside the other folds' range, so that none decides a slope alone.
 
-    Return the least, the mean and the greatest value from before.
+    Return the least, the mean and the greatest value that is left: the range that the fit sees.
     """
-    found = np.array([values.min(), values.mean(), values.max()], np.float64)
-    for extreme, clip, pick in ((np.argmin, np.maximum, np.min), (np.argmax, np.minimum, np.max)):
-        if (others := fold != fold[extreme(values)]).any():
-            clip(values, pick(values[others]), out=values)
-    return found
+    for extreme in (np.argmin, np.argmax):
+        if (others := values[fold != fold[extreme(values)]]).size:
+            margin = np.ptp(others) / 2
+            values.clip(others.min() - margin, others.max() + margin, out=values)
+    return np.array([values.min(), values.mean(), values.max()], np.float64)
 
 
 def _split_into_folds(history: History, sample: Subsample, known: Array) -> Iterator[_HeldOutFold]:
@@ -275,7 +275,7 @@ class _CaseBuilder:
         local, time_means = self.summarise(fold.usable, fold.usable_places)
         shift, size = self._compute_local_terms(local, time_means, at)
         inputs = self._prepare_forecast_inputs(local, fold.inits, known, in_fold)
-        terms = list_forecast_terms(list(self.covariates), self.time.names)
+        terms = list_forecast_terms(list(self.covariates), self.time.interacting)
         own = {term: inputs.compute(term.name).astype(np.float64) for term in terms}
         for name, means in zip(self.covariates, self.levels, strict=True):
             if not is_model(name):  # the same in all folds

@@ -153,7 +153,8 @@ def _learn_recent(
             rank = history.init_ranks[series.inits]
             rows, columns = positions_of(cases.init, rank), positions_of(cases.place, series.places)
             kept = (rows >= 0) & (columns >= 0)
-            errors = np.full((3, len(rank), steps, len(series.places)), np.nan, np.float32)
+            shape = len(Errors._fields), len(rank), steps, len(series.places)
+            errors = np.full(shape, np.nan, np.float32)
             errors[:, rows[kept], cases.step[kept], columns[kept]] = np.array(model.errors)[:, kept]
             times = Times(*(each[series.inits] for each in times))
             lessons = learning.learn(
@@ -161,7 +162,7 @@ def _learn_recent(
             )
     else:
         spacing = np.nan
-    usual = learning.summarise(model.errors.standardised(), cases.init, cases.step, steps)
+    usual = learning.summarise(model.errors, cases.init, cases.step, steps)
     low, high, _ = interval_of(levels := levels_of(ds))
     observed, held_out = design.summary.scale.inverse(cases.observed), model.held_out
     bias = design.mean_by_run(held_out @ weights_at((0.5,), levels)[0] - observed)

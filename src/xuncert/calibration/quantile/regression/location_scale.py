@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit, log_expit
+from scipy.special import erfcx, expit, log_expit
 
 from xuncert.calibration.online.memory import FARTHEST, Errors
 from xuncert.calibration.quantile.regression.design_matrix import Design
@@ -186,7 +186,12 @@ def errors_of(
     centre, sd = summary.measure(calibrated)
     sd, side = np.maximum(sd, least), summary.share_on_bound(observed[:, None]).astype(int)
     error = Outcomes(observed, side).residuals(centre, _SIZE_PER_SD * sd)[0]
-    return Errors(error, sd, centre - raw_centre)
+    # The variance of a standard normal, given that it lies beyond the bound.
+    hidden, on_bound = np.zeros_like(error), np.flatnonzero(side)
+    bound = (side * (observed - centre) / sd)[on_bound].clip(-8, 8)
+    mean = np.sqrt(2 / np.pi) / erfcx(bound / np.sqrt(2))
+    hidden[on_bound] = 1 + mean * (bound - mean)
+    return Errors(error, sd, centre - raw_centre, hidden)
 
 
 class LocationScale(NamedTuple):

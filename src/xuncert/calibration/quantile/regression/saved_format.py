@@ -25,6 +25,7 @@ from xuncert.calibration.quantile.regression.terms import (
     CENTRE,
     OFFSET,
     SIZE,
+    SPREAD,
     Term,
     is_model,
     list_forecast_terms,
@@ -113,6 +114,7 @@ class RegressionCoefficients(NamedTuple):
         steps: The number of rows of one model.
         shift, size: For each forecast term in use, its coefficient.
         ranges: For each of those terms, its least, mean and greatest value in the history.
+        widest: The greatest value of the term `SPREAD` in the history.
         centre, factor: For each covariate in use, what is subtracted and what it is then scaled by.
         unit, mean_spread: As in `Scaling`.
         size_floor, level_offsets, stretch: As in `RegressionModel`, on the fitting scale.
@@ -127,6 +129,7 @@ class RegressionCoefficients(NamedTuple):
     shift: dict[Term, Array]
     size: dict[Term, Array]
     ranges: dict[Term, Array]
+    widest: Array
     centre: dict[str, Array]
     factor: dict[str, Array]
     unit: Array
@@ -300,6 +303,7 @@ def read_coefficients(
         shift=read_terms("shift"),
         size=read_terms("size"),
         ranges={term: ranges.sel(term=term.name).values for term in in_use},
+        widest=ranges.sel(term=SPREAD.name).values[-1],
         centre=read_covariates("centre"),
         factor=read_covariates("factor"),
         unit=read("unit"),

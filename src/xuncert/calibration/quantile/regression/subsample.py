@@ -78,7 +78,7 @@ class Subsample(NamedTuple):
         if scale.name == "plain":
             return self
         forecast, observed = scale.forward(self.forecast), scale.forward(self.observed)
-        limit = _find_error_limit(_miss(forecast, observed))
+        limit = _find_error_limit(_miss(forecast, observed), observed)
         return self._replace(forecast=forecast, observed=observed, error_limit=limit)
 
     def thin(self, most: int) -> "Subsample":
@@ -173,7 +173,7 @@ def build_subsample(
     if not usable.any():
         raise TooFewCasesError(_NO_CASES)
     miss = _miss(forecast, observed)
-    limit = _find_error_limit(np.where(usable, miss, np.nan))
+    limit = _find_error_limit(np.where(usable, miss, np.nan), observed)
     usable &= miss <= limit[:, None]
     named = dict(zip(predictors, fields, strict=True))
     return Subsample(places, forecast, np.where(usable, observed, np.nan), named, limit)
@@ -185,7 +185,7 @@ def _miss(forecast: Array, observed: Array) -> Array:
         return np.asarray(np.maximum(observed - forecast[..., 0], forecast[..., -1] - observed))
 
 
-def _find_error_limit(miss: Array) -> Array:
+def _find_error_limit(miss: Array, observed: Array) -> Array:
     """Find, for each step, the error beyond which a case holds a stray value such as -999.
 
     The limit is far above the large misses of the whole map, and far above the usual miss of any
@@ -194,14 +194,29 @@ def _find_error_limit(miss: Array) -> Array:
     limits = np.full(miss.shape[1], np.inf)
     for step in range(len(limits)):
         misses = miss[:, step]
-        if not (positive := misses[misses > 0]).size:
+        if not (missed := np.flatnonzero(misses > 0)).size:
             continue
-        large = np.quantile(positive[:: 1 + positive.size // 50_000], 0.98, method="lower")
+        at = np.unravel_index(missed[:: 1 + missed.size // 50_000], misses.shape)
+        large = _large_miss(misses[at], observed[:, step][at])
         suspects = np.sort(misses[:, (misses > _GROSS_ERROR * large).any(0)], axis=0)
         counts = np.isfinite(suspects).sum(0)
         usual = suspects[(counts - 1).clip(0) // 2, np.arange(len(counts))][counts > 2]
         limits[step] = _GROSS_ERROR * float(usual.max(initial=large))
     return limits
+
+
+def _large_miss(misses: Array, observed: Array) -> float:
+    """The 98th percentile, without the cases that hold a code for a missing value.
+
+    A code may be in many cases. It is one value at an end of the range, and always a gross miss.
+    """
+    others = misses[(observed.min() < observed) & (observed < observed.max())]
+    if len(others) > len(misses) / 2:
+        gross = _GROSS_ERROR * np.quantile(others, 0.98, method="higher")
+        ends = observed == observed.min(), observed == observed.max()
+        codes = [end for end in ends if end.sum() > 1 and misses[end].min() > gross]
+        misses = misses[~np.any(codes, 0)] if codes else misses
+    return float(np.quantile(misses, 0.98, method="lower"))
 
 
 def _find_gauged(history: History) -> Plan[xr.DataArray]:

@@ -48,6 +48,15 @@ class TimeFeatures(NamedTuple):
     season_start: float = 0.0
     season_length: float = 1.0
 
+    @property
+    def interacting(self) -> tuple[str, ...]:
+        """Those that the slope, the size and the forest may follow, and not only the bias.
+
+        From one year alone, they would take that year's flood for a season that always floods.
+        """
+        is_repeated = self.end - self.start > 1.5
+        return tuple(n for n in self.names if is_repeated or TIME_FEATURES[n] != "season")
+
     def compute(self, ds: xr.Dataset) -> Array:
         """Compute `(feature, init, step)`. The trend runs from -0.5 to 0.5 over the history."""
         shape = init_count(ds), ds.sizes["step"]
@@ -105,7 +114,10 @@ def choose_time_features(ds: xr.Dataset, known: Array) -> TimeFeatures:
     names = ["trend"]
     days_apart = 365 * np.median(np.diff(np.sort(years[:, 0])))
     resolves_days = 365 * span > 1 and days_apart < _MOST_DAYS_APART
-    for cycle, phase, is_resolved in (("annual", years, span > 1), ("daily", days, resolves_days)):
+    for cycle, phase, is_resolved in (
+        ("annual", years, span > 0.75),
+        ("daily", days, resolves_days),
+    ):
         concentration = abs(np.exp(2j * np.pi * phase[:, 0]).mean())
         if labels == "dates" and is_resolved and concentration < _MOST_CONCENTRATION:
             names += [f"{cycle}_cos", f"{cycle}_sin"]
