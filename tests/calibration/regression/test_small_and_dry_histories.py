@@ -35,13 +35,11 @@ def pinball(quantiles, observed):
     return np.maximum(error * DECILES, error * (np.array(DECILES) - 1)).mean((0, 2))
 
 
-@pytest.mark.filterwarnings("ignore:Part of this forecast lies far outside")
-def test_four_cases_teach_no_wild_slope():
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
-        mean = np.array([10, 7, 13, 10.2, 8, 12])[:, None]  # two of the four are nearly equal
-        ds = gauges(mean[..., None] + Z, rng.normal(mean), "YS")
-        assert np.abs(later(ds, 4)[..., 4] - mean[4:]).max() < 2.5
+def test_four_cases_teach_no_slope_that_outruns_their_errors():
+    mean = np.array([10, 7, 13, 10.2, 8, 12])[:, None]  # two of the four are nearly equal
+    errors = np.array([-1, -0.9, 1.1, 1, 0, 0])[:, None]
+    medians = later(gauges(mean[..., None] + Z, mean + errors, "YS"), 4)[..., 4]
+    assert np.abs(medians - mean[4:]).max() < 1.1
 
 
 def test_one_calendar_year_teaches_a_seasonal_bias():
