@@ -27,6 +27,8 @@ from xuncert.typing import Array
 
 _NEAREST = 8
 _REACH = 1.25
+_ROUNDING = 1e-4
+"""How far single precision may put an edge from the date line, in degrees."""
 
 
 @dataclass(frozen=True)
@@ -88,18 +90,13 @@ class Cells:
         return np.array([f"{each}], " for each in y.tolist()], object)
 
     @cached_property
-    def _sides_of_date_line(self) -> list[tuple[slice, Array]]:
+    def _sides_of_date_line(self) -> list[tuple[slice | Array, Array]]:
         """The columns on each side that the grid reaches, and the texts of their edges."""
         x = self.edges[1]
-        sides = [(slice(None), x)]
-        if self.geographic:
-            cut = int(np.searchsorted(self.x, 180))
-            sides = [(slice(cut), x), (slice(cut, None), x[cut:] - 360)]
-            sides = [(columns, edges.clip(-180, 180)) for columns, edges in sides]
+        sides = _cut_at_date_line(x, self.wraps) if self.geographic else [(slice(None), x)]
         return [
             (columns, np.array([f"[{each}, " for each in edges.tolist()], object))
             for columns, edges in sides
-            if self.x[columns].size
         ]
 
 
@@ -152,9 +149,28 @@ def places_of(field: xr.DataArray) -> Cells | Sites:
         )
     north, east = map_axis(field, "y"), map_axis(field, "x")
     edges = cell_edges(north.centres, east.centres)
+    if east.wraps:  # the two ends meet midway, however the columns are spaced
+        seam = (east.centres[0] + east.centres[-1] - 360) / 2
+        edges[1][[0, -1]] = seam, seam + 360
     areas = cell_areas(field, *edges)
     order = north.order, east.order
     return Cells(order, north.centres, east.centres, edges, areas, geographic, east.wraps)
+
+
+def _cut_at_date_line(edges: Array, wraps: bool) -> list[tuple[slice | Array, Array]]:
+    """Runs of columns with their edges, within -180 to 180. A column on the line has two parts."""
+    count, sliver = len(edges) - 1, min(_ROUNDING, 0.01 * np.diff(edges).max())
+    turns = [edges, edges - 360, edges + 360]
+    if wraps:  # one run, so that no outline is cut where the grid's ends meet
+        turns = [np.concatenate([edges[:-1] - 360, edges[:-1], edges + 360])]
+    runs: list[tuple[slice | Array, Array]] = []
+    for x in turns:
+        if (on_map := np.flatnonzero((x[1:] > sliver - 180) & (x[:-1] < 180 - sliver))).size:
+            columns = (
+                slice(None) if np.array_equal(on_map % count, range(count)) else on_map % count
+            )
+            runs.append((columns, x[on_map[0] : on_map[-1] + 2].clip(-180, 180)))
+    return runs
 
 
 def _neighbour_pairs(positions: Array) -> Array:
