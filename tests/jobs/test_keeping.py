@@ -1,7 +1,9 @@
 """A job loses nothing: no file of the user's, none of another command, and no finished raster."""
 
+import shutil
 from pathlib import Path
 from unittest import mock
+from xml.etree import ElementTree
 
 import pytest
 from commands import command
@@ -46,6 +48,64 @@ def test_two_commands_take_turns_in_a_folder_and_keep_each_others_results(hindca
         assert Path("out/scores.csv").read_text() == held_out
         assert Path("out/verify_scores.csv").read_text() == verified
     assert not [*Path("out").glob("*kept*"), *Path("out").glob("calibrate_*")]
+
+
+def shown_by(tree):
+    """The content of each file that a layer tree loads."""
+    root = ElementTree.parse(tree)
+    sources = [each.text for each in root.iter("datasource")]
+    assert {each.get("source") for each in root.iter("layer-tree-layer")} == set(sources)
+    return [(Path(tree).parent / source.split("|")[0]).read_bytes() for source in sources]
+
+
+def forecast_one_step(hindcast, **options):
+    series = hindcast["observed"].isel(step=0, drop=True).drop_vars("valid_time", errors="ignore")
+    series.rename(init="time").to_netcdf("series.nc")
+    with mock.patch("xuncert.jobs.forecast.write_report"):
+        return command("forecast", "series.nc", "--steps", 1, "--threshold", 11, **options)
+
+
+def test_the_layer_tree_of_another_command_still_shows_its_own_maps(hindcast):
+    command(*JOB)
+    calibrated, rasters = shown_by("out/layers.qlr"), len([*Path("out").glob("*.tif")])
+    Path("out/quantiles_step1.tif.ovr").write_text("overviews")
+    Path("out/quantiles_step1.qml").write_text("my style")
+    forecast_one_step(hindcast)
+    assert shown_by("out/calibrate_layers.qlr") == calibrated
+    assert len([*Path("out").glob("calibrate_*.tif")]) == rasters
+    assert Path("out/calibrate_quantiles_step1.tif.ovr").read_text() == "overviews"
+    forecasted = shown_by("out/layers.qlr")
+    command(*JOB)
+    assert shown_by("out/forecast_layers.qlr") == forecasted != calibrated
+    assert shown_by("out/layers.qlr") == calibrated
+    left = [*Path("out").glob("calibrate_*"), *Path("out").glob("*kept*")]
+    assert [path.read_text() for path in left] == ["my style"]
+
+
+@pytest.mark.parametrize("change", ["no record", "edited tree"])
+def test_a_kept_layer_tree_still_shows_its_own_maps(hindcast, change):
+    command(*JOB)
+    first, tree = shown_by("out/layers.qlr"), Path("out/layers.qlr")
+    if change == "no record":
+        shutil.rmtree("out/.xuncert")
+    else:
+        tree.write_text(tree.read_text().replace("<layername>", "<layername>my "))
+    command(*JOB[:-1], 12)
+    command("calibrate", "hindcast.nc", "--method", "conformal")
+    assert shown_by("out/layers.kept-1.qlr") == first
+    assert all(path.with_suffix(".qml").exists() for path in Path("out").glob("*.tif"))
+
+
+def test_a_failed_run_leaves_no_layer_tree_that_mixes_two_runs(hindcast):
+    command(*JOB)
+    first = shown_by("out/layers.qlr")
+    with mock.patch.object(layers, "_style_layers", side_effect=KeyboardInterrupt):
+        forecast_one_step(hindcast, ok=False)
+        assert shown_by("out/layers.qlr") == first
+    command(*JOB)
+    with mock.patch.object(layers, "_style_layers", side_effect=KeyboardInterrupt):
+        command(*JOB[:-1], 12, ok=False)
+    assert all(shown_by(tree) == first for tree in Path("out").glob("*.qlr"))
 
 
 def test_a_single_output_replaces_an_earlier_calibration_and_nothing_else(hindcast):

@@ -12,16 +12,19 @@ from filelock import FileLock, Timeout
 
 from xuncert.errors import OutputError, XuncertError
 from xuncert.io.urls import Location, Url
-from xuncert.io.write.output_policy import IsOwn, OutputPolicy, set_aside, use_policy
+from xuncert.io.write import renaming
+from xuncert.io.write.output_policy import IsOwn, OutputPolicy, is_lost_to, set_aside, use_policy
 from xuncert.io.write.remote import check_writable
 from xuncert.io.write.targets import absolute_path
 from xuncert.jobs.record import Record, digest, signature
 from xuncert.jobs.sources import open_calibration
+from xuncert.messages import shortlist
 
 Progress = Callable[[str], AbstractContextManager[Any]]
 """From a stage's title to a context within which that stage runs."""
 Written = TypeVar("Written", bound=Location)
 _PRIVATE = ".xuncert"
+_MAPS = (*renaming.RASTERS, ".geojson", ".gpkg")
 _REPORT_MARK = b"<footer>Made by xuncert"
 
 
@@ -113,6 +116,7 @@ class _Resumable(Workspace):
         self._record.run, self._record.stages = run, {}
         self._checkpoints = absolute_path(self.private / f"{record.stem}-drafts")
         self._kept: set[str] = set()
+        self._moved: dict[str, list[str]] = {}
 
     def cube_path(self, name: str) -> Location:
         if isinstance(path := super().cube_path(name), Url):
@@ -149,25 +153,70 @@ class _Resumable(Workspace):
         if final.parent != absolute_path(self.folder):  # a private file
             return
         name = final.name
-        if not self._record.is_intact(name):
-            if owner := next((other for other in self._others if other.is_intact(name)), None):
-                self._move_for(owner, final)
-            else:
-                set_aside(final, draft)
+        if name == renaming.TREE:
+            self._move_maps_of_others()
+        if self._record.is_intact(name):
+            self._release(self._record, final, draft)
+        elif owner := next((other for other in self._others if other.is_intact(name)), None):
+            self._move_for(owner, final)
+        else:
+            set_aside(final, draft)
         if draft:
             self._record.add_to_journal(name, draft)
+
+    def rename(self, old: Path, new: Path) -> None:
+        """The records follow, so that each command still knows its files and its layer tree."""
+        pairs = zip([old, *renaming.companions(old)], [new, *renaming.companions(new)], strict=True)
+        names = {source.name: target.name for source, target in pairs}
+        names |= {tree.name: tree.name for tree in renaming.trees_showing(old)}
+        owned = {r: [*filter(r.is_intact, names)] for r in (self._record, *self._others)}
+        super().rename(old, new)
+        for record, own in owned.items():
+            for name in own:
+                del record.files[name]
+                if ".kept-" not in names[name]:  # from now on, such a file is the user's
+                    record.files[names[name]] = signature(self.folder / names[name])
+            if own:
+                record.save()
+
+    def _move_maps_of_others(self) -> None:
+        """Move even those whose names this run does not need: they would pass for its maps."""
+        for owner in self._others:
+            for name in sorted({name for names in owner.stages.values() for name in names}):
+                path = self.folder / name
+                if path.suffix in _MAPS and owner.is_intact(name) and not self.is_input(path):
+                    self._move_for(owner, path)
 
     def _move_for(self, owner: Record, path: Path) -> None:
         """Keep another command's file under that command's name. Its next run clears it."""
         moved = path.with_name(f"{owner.command}_{path.name}")
         self._refuse_input(moved)
-        if not owner.is_intact(moved.name):
-            set_aside(moved)
-        _remove(moved)
-        path.rename(moved)
-        owner.files[moved.name] = owner.files.pop(path.name)
-        owner.save()
-        self.notes.append(f"The {path.name} of {owner.command} is kept as {moved.name}.")
+        for place in (moved, *renaming.companions(moved)):
+            if owner.is_intact(place.name):
+                self._release(owner, place)
+                _remove(place)
+            else:
+                set_aside(place)
+        self.rename(path, moved)
+        self._moved.setdefault(owner.command, []).append(moved.name)
+
+    def _release(self, owner: Record, path: Path, draft: Path | None = None) -> None:
+        """Before a command's own file goes: no layer tree may be left to show another in its place.
+
+        The command's own tree goes with it. For a tree that is the user's, the file is kept.
+        """
+        trees = renaming.trees_showing(path)
+        own = [tree for tree in trees if owner.is_intact(tree.name)]
+        for tree in own:
+            tree.unlink()
+        if trees != own and is_lost_to(path, draft):
+            self.rename(path, kept := renaming.free_name(path))
+            self._moved.setdefault("a layer tree of yours", []).append(kept.name)
+
+    def note_moves(self) -> None:
+        for whose, names in self._moved.items():
+            first = sorted(names, key=lambda name: (name.endswith(_MAPS), name))
+            self.notes.append(f"The files of {whose} are kept as {shortlist(first, 8)}.")
 
     def clear_superseded(self) -> None:
         """Remove what an earlier run wrote and this one did not, unless it has changed since.
@@ -179,6 +228,8 @@ class _Resumable(Workspace):
         old = [self.folder / n for n in record.files if n not in current and record.is_intact(n)]
         old = [path for path in old if path.parent == self.folder and not self.is_input(path)]
         for path in old:
+            self._release(record, path)
+        for path in (old := [path for path in old if path.exists()]):
             _remove(path)
         if old:
             self.notes.append(f"Removed {len(old)} file(s) of the run that this one replaces.")
@@ -214,10 +265,13 @@ def lock_workspace(
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         work.clear_superseded()
+        work.note_moves()
 
 
 def _remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    for sidecar in renaming.sidecars(path):
+        sidecar.unlink(missing_ok=True)
 
 
 def _is_calibration_or_report(path: Path) -> bool:

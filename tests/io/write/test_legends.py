@@ -59,3 +59,15 @@ def test_a_users_own_files_are_kept_under_names_that_the_caller_did_not_give(tmp
         to_geotiff(on_a_grid(np.eye(3), "depth"), tmp_path)
     to_geotiff(on_a_grid(5 * np.eye(3), "depth"), tmp_path)
     assert {path.read_text() for path in tmp_path.glob("*.kept-*")} == set(names)
+
+
+def test_a_kept_raster_keeps_its_style_its_sidecars_and_its_place_in_a_kept_tree(tmp_path):
+    for name in (names := ["depth.tif", "depth.qml", "depth.tif.aux.xml", "depth.tif.ovr"]):
+        (tmp_path / name).write_text(name)
+    (tmp_path / "depth.kept-1.qml").write_text("the style of another raster")
+    tree = "<datasource>./{}.tif</datasource><datasource>../depth.tif</datasource>"
+    (tmp_path / "layers.qlr").write_text(tree.format("depth"))
+    with pytest.warns(XuncertWarning, match="is kept as"):
+        to_geotiff(on_a_grid(np.eye(3), "depth"), tmp_path)
+    assert [(tmp_path / n.replace("depth", "depth.kept-2")).read_text() for n in names] == names
+    assert (tmp_path / "layers.kept-1.qlr").read_text() == tree.format("depth.kept-2")

@@ -31,11 +31,12 @@ from xuncert.io.write.place import Place, RasterGrid, place_of, raster_of
 from xuncert.io.write.qgis import QgisLayer
 from xuncert.io.write.ramps import APPLICABLE, spread_of
 from xuncert.io.write.raster_files import MapSeries, RasterFile, series_in
+from xuncert.io.write.renaming import TREE
 from xuncert.io.write.tables import to_csv, to_geojson
 from xuncert.io.write.targets import Labelled, StrPath
 from xuncert.typing import Array
 
-TREE, ZONES = "layers.qlr", "zones.gpkg"
+ZONES = "zones.gpkg"
 SITE_LAYERS = "site_layers.geojson"
 _SAMPLE, _LEAST_PER_MAP = 200_000, 16
 """A variable's range of colours comes from a sample of its cells, spread over all its maps."""

@@ -6,7 +6,6 @@ under any name that it chose itself. A job knows what it wrote before, and has i
 
 import contextlib
 import filecmp
-import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from xuncert.errors import XuncertWarning
+from xuncert.io.write import renaming
 
 IsOwn = Callable[[Path], bool]
 """Tells from a file's content whether xuncert wrote it."""
@@ -26,6 +26,10 @@ class OutputPolicy:
         """Save what is at `final`, which is about to be replaced by `draft`, or removed."""
         if is_own and final.is_file() and not is_own(final):
             set_aside(final, draft)
+
+    def rename(self, old: Path, new: Path) -> None:
+        """Give a file that is kept another name, by which the layer trees then load it."""
+        renaming.rename(old, new)
 
     def checkpoint_folder(self) -> Path | None:
         """A folder in which finished drafts outlast a killed run, if the run can be resumed."""
@@ -53,12 +57,18 @@ def use_policy(policy: OutputPolicy) -> Iterator[None]:
         _CURRENT.reset(token)
 
 
+def is_lost_to(path: Path, draft: Path | None) -> bool:
+    """Whether there is anything at `path` that `draft` does not hold too."""
+    return os.path.lexists(path) and not (
+        draft and path.exists() and filecmp.cmp(path, draft, False)
+    )
+
+
 def set_aside(path: Path, draft: Path | None = None) -> None:
     """Give a file a free name such as `scores.kept-1.csv`, unless `draft` has the same content."""
-    if not os.path.lexists(path) or (draft and path.exists() and filecmp.cmp(path, draft, False)):
+    if not is_lost_to(path, draft):
         return
-    names = (path.with_stem(f"{path.stem}.kept-{k}") for k in itertools.count(1))
-    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+    current_policy().rename(path, kept := renaming.free_name(path))
     warnings.warn(
         f"{path.name} was not written by xuncert, or has changed since. It is kept as {kept.name}.",
         XuncertWarning,

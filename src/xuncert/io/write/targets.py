@@ -13,6 +13,7 @@ from xuncert.errors import OutputError
 from xuncert.io.urls import Location, Url, absolute
 from xuncert.io.write.lazy_inputs import input_paths
 from xuncert.io.write.output_policy import IsOwn, current_policy
+from xuncert.io.write.renaming import sidecars
 
 StrPath = str | os.PathLike[str]
 Labelled = xr.Dataset | xr.DataArray
@@ -71,8 +72,8 @@ def publish(draft: Path, final: Path, is_own: IsOwn | None = None) -> None:
     if draft.is_dir() and final.is_dir():  # a rename cannot replace a folder
         final.rename(draft.with_name("replaced"))
     draft.replace(final)
-    for sidecar in (".aux.xml", ".ovr"):
-        final.with_name(final.name + sidecar).unlink(missing_ok=True)
+    for sidecar in sidecars(final):
+        sidecar.unlink(missing_ok=True)
 
 
 def remove_outdated(final: Path, is_own: IsOwn) -> None:
