@@ -106,3 +106,11 @@ def test_rounded_longitudes_leave_no_sliver_beyond_the_date_line():
         inside = np.array([np.arange(3600) == hot, np.zeros(3600)])
         outline = shapely.from_geojson(hotspots_of(inside, 4326, x, [0, 0.1]).geometry.item())
         assert (outline.geom_type, outline.area) == ("Polygon", pytest.approx(0.01, rel=1e-3))
+
+
+def test_an_outline_that_touches_a_pole_is_valid(tmp_path):
+    inside = np.zeros((6, 6))
+    inside[3:5, 3] = 1
+    found = hotspots_of(inside, *GRIDS["pole at a corner"])
+    (path,) = found.uncert.to_geojson(tmp_path / "a.geojson")
+    assert shapely.from_geojson(path.read_text()).is_valid

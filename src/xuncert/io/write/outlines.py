@@ -117,6 +117,12 @@ def _is_on_the_map(line: Array) -> bool:
     return bool(np.abs(line[:, 0]).max() <= 180)
 
 
+def _is_plain_ring(ring: Array) -> bool:
+    """Whether it is valid as it is. At a pole all longitudes meet, and a ring may double back."""
+    is_off_the_poles = np.abs(ring[:, 1]).max() < 90 - _TOLERANCE
+    return bool(_is_on_the_map(ring) and ring[0, 0] == ring[-1, 0] and is_off_the_poles)
+
+
 def _line(line: Array) -> list[Any]:
     import shapely
 
@@ -132,7 +138,7 @@ def _polygon(lines: list[Array]) -> list[Any]:
     if not lines or len(lines[0]) < 4:
         return []
     lines = [line for line in lines if len(line) >= 4]
-    if all(_is_on_the_map(line) and line[0, 0] == line[-1, 0] for line in lines):
+    if all(map(_is_plain_ring, lines)):
         return [lines]
     import shapely
     from shapely.geometry.polygon import orient
