@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 import xarray as xr
 
+from xuncert.typing import How
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 Threshold = float | Sequence[float] | xr.DataArray
 By = str | Sequence[str] | None
-How = Literal["sum", "mean", "max", "min"]
 FilePath = str | os.PathLike[str]
 
 

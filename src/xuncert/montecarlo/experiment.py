@@ -51,7 +51,7 @@ from xuncert.typing import Array
 _MAX_POSITIONS = 4000
 
 
-class Probes(NamedTuple):
+class DomainSubsample(NamedTuple):
     """Some of the places to be predicted."""
 
     positions: Array
@@ -68,7 +68,7 @@ class Experiment:
         is_per_point: Whether `domain` is the samples themselves.
         resampling: The splits of the runs that are mapped.
         validation: The splits that give the residuals: `resampling`, unless that holds out nothing.
-        probes: Reads a random part of `domain`, once, and only if it is needed.
+        domain_subsample: Reads a random part of `domain`, once, and only if it is needed.
     """
 
     samples: Samples
@@ -84,7 +84,7 @@ class Experiment:
     keep_runs: bool
     max_cells: int
     n_jobs: int | None
-    probes: Callable[[], Probes | None]
+    domain_subsample: Callable[[], DomainSubsample | None]
 
     @property
     def can_krige(self) -> bool:
@@ -119,10 +119,10 @@ def prepare_experiment(**arguments: Any) -> Experiment:
     noises = parse_noise(args.noise, samples, transform)
     config = RunConfig(model, noises, parse_vary(args.vary, model), seed)
     options = SplitOptions(args.repeats, args.folds, args.block_size, args.groups, seed)
-    probes = functools.cache(lambda: _domain_probes(domain, samples))
+    domain_subsample = functools.cache(lambda: _subsample_domain(domain, samples))
 
     def positions() -> Array | None:
-        return None if (found := probes()) is None else found.positions
+        return None if (found := domain_subsample()) is None else found.positions
 
     resampling = validation = make_resampling(args.resample, options, samples, positions)
     if resampling.name == "none":
@@ -141,7 +141,7 @@ def prepare_experiment(**arguments: Any) -> Experiment:
         keep_runs=args.keep_runs,
         max_cells=args.max_cells,
         n_jobs=args.n_jobs,
-        probes=probes,
+        domain_subsample=domain_subsample,
     )
 
 
@@ -330,7 +330,7 @@ def _with_layers(sites: xr.Dataset, layers: Iterable[Any]) -> xr.Dataset:
     return sites.assign({f"layer {j}": values for j, values in enumerate(layers)})
 
 
-def _domain_probes(domain: xr.Dataset, samples: Samples) -> Probes | None:
+def _subsample_domain(domain: xr.Dataset, samples: Samples) -> DomainSubsample | None:
     """Sample the places to be predicted. None if they cannot be compared with the samples."""
     own, other = crs_of(samples.sites), crs_of(domain)
     if not samples.has_positions or "x" not in domain.coords or (own and other and own != other):
@@ -348,7 +348,7 @@ def _domain_probes(domain: xr.Dataset, samples: Samples) -> Probes | None:
         known = np.isfinite(features).all(axis=1)
     positions = metric_positions(make_sites(samples.sites, sites["x"].data, sites["y"].data))
     known &= np.isfinite(positions).all(axis=1)
-    return Probes(positions[known], features[known]) if known.any() else None
+    return DomainSubsample(positions[known], features[known]) if known.any() else None
 
 
 def _scenario_rasters(samples: Samples, given: Rasters, method: str | None) -> xr.Dataset:

@@ -19,7 +19,7 @@ _MIN_HELD_OUT = 5
 _FAR = 1.5
 """Folds are blocks if a held-out sample is this many times as far from the rest as is usual."""
 _CLOSE_REPEATS = 2
-_PROBES = 2000
+_MOST_MEASURED = 2000
 
 
 class HeldOut(NamedTuple):
@@ -74,10 +74,10 @@ def with_close_predictions(held: HeldOut, loop: RunLoop, config: RunConfig) -> H
     would count that part twice.
     """
     positions = metric_positions(loop.samples.sites)[held.tested]
-    probes = subsample(len(positions), _PROBES, 0, "probes")
+    chosen = subsample(len(positions), _MOST_MEASURED, 0, "probes")
     distinct = np.unique(positions, axis=0)
-    usual = KDTree(distinct).query(positions[probes], [2])[0].mean()
-    if len(distinct) < 2 or held_out_distances(positions, held.folds, probes).mean() < _FAR * usual:
+    usual = KDTree(distinct).query(positions[chosen], [2])[0].mean()
+    if len(distinct) < 2 or held_out_distances(positions, held.folds, chosen).mean() < _FAR * usual:
         return held
     moments = ResidualMoments.empty(loop.arrays.target.shape, keep=False)
     splits = random_folds(loop.samples, _CLOSE_REPEATS, config.seed)

@@ -32,7 +32,7 @@ from xuncert.plot.series import Forecasts, diagrams, forecasts_by_name, is_resul
 from xuncert.products.thresholds import Threshold
 from xuncert.typing import Array
 from xuncert.verification.score_table import RPS, SCORES, kind_of_result, scores_for
-from xuncert.verification.scorecard import with_relation
+from xuncert.verification.scorecard import with_threshold_relation
 from xuncert.verification.scoring import SCORING, relation_of
 
 _UNIT = (-0.015, 1.015)
@@ -262,7 +262,7 @@ def _score_lines(
         relation = relation_of(as_forecast(next(iter(given.values()))))
         if options.get("threshold") is not None:
             relation = relation or ("<" if options["below"] else ">")
-        given = {"": with_relation(verification.compare(given, by, **options), relation)}
+        given = {"": with_threshold_relation(verification.compare(given, by, **options), relation)}
     if is_of_all_categories:
         first = {"category": 0}
         given = {n: ds.isel(first, drop=True, missing_dims="ignore") for n, ds in given.items()}

@@ -11,7 +11,7 @@ from xuncert.cube.kinds import is_calibration, kind_of
 from xuncert.errors import InputError, LimitError
 from xuncert.plot.labels import caption, forecast_label
 from xuncert.verification.monte_carlo_samples import as_verifiable
-from xuncert.verification.scorecard import with_relation
+from xuncert.verification.scorecard import with_threshold_relation
 from xuncert.verification.scoring import relation_of
 
 Forecasts = xr.Dataset | xr.DataArray | Mapping[str, Any]
@@ -52,7 +52,7 @@ def diagrams(
     wanted = {name: as_verifiable(each) for name, each in given.items() if not is_result(each)}
     found = blocks.run(blocks.together(*map(plan, wanted.values())))
     for (name, ds), numbers in zip(wanted.items(), found, strict=True):
-        given[name] = with_relation(numbers, relation_of(ds))
+        given[name] = with_threshold_relation(numbers, relation_of(ds))
     return lines(given, *along)
 
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import xarray as xr
@@ -20,9 +20,8 @@ from xuncert.errors import InputError, OptionError, XuncertWarning
 from xuncert.io.read.zones import ZoneCells, ZoneSource, zone_cells
 from xuncert.products.labels import subject_of
 from xuncert.products.thresholds import thresholds_for
-from xuncert.typing import Array
+from xuncert.typing import Array, How
 
-How = Literal["sum", "mean", "max", "min"]
 _WORDS = {"sum": "sum", "mean": "mean", "max": "maximum", "min": "minimum"}
 
 

@@ -150,7 +150,7 @@ def drop_in_sample(models: Models) -> tuple[dict[str, xr.Dataset], list[str]]:
     return kept, notes
 
 
-def join_models(results: Models) -> xr.Dataset:
+def join_results(results: Models) -> xr.Dataset:
     """One result per model, joined along `model`. This is much faster than `xr.concat`."""
     first = _first(results)
     variables = {
@@ -162,7 +162,7 @@ def join_models(results: Models) -> xr.Dataset:
     return joined.assign_coords(model=list(results), evaluation=("model", labels))
 
 
-def with_relation(result: xr.Dataset, relation: str | None) -> xr.Dataset:
+def with_threshold_relation(result: xr.Dataset, relation: str | None) -> xr.Dataset:
     """`result` with `>` or `<` as an attribute of its threshold, for titles and legends."""
     if relation is None or "threshold" not in result.coords:
         return result
@@ -175,7 +175,7 @@ def _first(models: Models) -> xr.Dataset:
 
 def _of_one_event(threshold: int, category: int, relation: str, part: xr.Dataset) -> xr.Dataset:
     one = part.isel(threshold=threshold, category=category, missing_dims="ignore")
-    return with_relation(one, relation)
+    return with_threshold_relation(one, relation)
 
 
 def _shared_with_last_values(models: Models) -> Models:
@@ -209,7 +209,7 @@ def _parts_plan(
     def per_model(function: Callable[[xr.Dataset], xr.Dataset]) -> xr.Dataset:
         # On threads, the kernels of one model run while another model is in Python.
         results = blocks.on_threads(function, list(models.values()), blocks.thread_count())
-        return join_models(dict(zip(models, results, strict=True)))
+        return join_results(dict(zip(models, results, strict=True)))
 
     def diagram(count: Callable[..., xr.Dataset], ds: xr.Dataset) -> xr.Dataset:
         return count(diagram_cases(ds, None, None, "Verifying"), folds, confidence)

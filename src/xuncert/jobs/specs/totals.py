@@ -1,13 +1,12 @@
 """The options that ask a job for totals over zones and steps, and for scenarios."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import model_validator
 
 from xuncert.jobs.specs.base import File
 from xuncert.options import Many, Number, Spec, option
-
-How = Literal["sum", "mean", "max", "min"]
+from xuncert.typing import How
 
 
 class ZoneSettings(Spec):

@@ -126,11 +126,11 @@ def _fit_kriging(
 
 def _fit_preference(experiment: Experiment, kriging: Kriging, held: HeldOut) -> Preference | None:
     """Only a map shows where the samples might have been. A table of new points does not."""
-    if "site" in experiment.domain.dims or (probes := experiment.probes()) is None:
+    if "site" in experiment.domain.dims or (domain := experiment.domain_subsample()) is None:
         return None
     features = experiment.samples.features[held.tested]
-    basis = Basis(experiment.samples.layers, probes.features, curved=False)
-    cells = probes.positions, basis(probes.features)
+    basis = Basis(experiment.samples.layers, domain.features, curved=False)
+    cells = domain.positions, basis(domain.features)
     return fit_preference(kriging, held.target[:, 0], basis(features), *cells)
 
 

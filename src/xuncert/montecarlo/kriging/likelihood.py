@@ -65,8 +65,8 @@ def fit_covariance(positions: Array, residuals: Array, drift: Array) -> Covarian
     distinct = np.unique(positions, axis=0)
     if len(distinct) < 3 or not np.ptp(residuals, axis=0).any():
         return None
-    probes = distinct[:: len(distinct) // _MOST_CONDITIONED + 1]
-    spacing = np.median(KDTree(distinct).query(probes, [2])[0])
+    thinned = distinct[:: len(distinct) // _MOST_CONDITIONED + 1]
+    spacing = np.median(KDTree(distinct).query(thinned, [2])[0])
     extent = max(float(np.linalg.norm(np.ptp(distinct, axis=0))), 4 * spacing)
     likelihood = _Likelihood(positions, residuals, drift)
     ranges = np.log(np.geomspace(spacing, extent / 4, _FIRST_RANGES))

@@ -14,7 +14,7 @@ from xuncert.typing import Array
 
 _TILE_SHARE = 0.15
 """The side of a tile, as a share of the usual distance to the farthest neighbour."""
-_PROBES = 64
+_MOST_MEASURED = 64
 _MOST_TILES_ACROSS = 2**20
 
 
@@ -26,8 +26,8 @@ def nearest_samples(tree: KDTree, places: Array, count: int) -> tuple[Array, Arr
         places mostly start with the same neighbours, which saves work in `kriging_weights`.
     """
     count = min(count, tree.n)
-    probes = places[:: len(places) // _PROBES + 1]
-    side = _TILE_SHARE * np.median(tree.query(probes, [count])[0])
+    thinned = places[:: len(places) // _MOST_MEASURED + 1]
+    side = _TILE_SHARE * np.median(tree.query(thinned, [count])[0])
     axes = np.ascontiguousarray(places.T)
     side = max(side, np.ptp(axes, axis=1).max() / (_MOST_TILES_ACROSS - 1)) or 1.0
     cells = ((axes - axes.min(axis=1, keepdims=True)) / side).astype(np.int64)

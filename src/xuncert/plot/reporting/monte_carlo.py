@@ -10,7 +10,7 @@ from xuncert.plot.reporting.page import Page
 from xuncert.plot.reporting.pictures import of_forecast
 from xuncert.plot.reporting.verdict import Verdict, amount_text, judge_coverage
 from xuncert.verification.monte_carlo_samples import held_out_samples
-from xuncert.verification.scorecard import Scorecard, join_models
+from xuncert.verification.scorecard import Scorecard, join_results
 
 _LEAST_SKILL = 0.03
 """A loss must be this share below that of knowing only the samples' values, to count as skill."""
@@ -20,7 +20,7 @@ _MANY_LEFT_OUT, _MUCH_NOT_APPLICABLE = 0.1, 0.2
 def monte_carlo_page(result: xr.Dataset, zones: xr.Dataset | None = None) -> Page:
     """The scores and samples of `result` are all held out. `zones` are its totals, if any."""
     scores = result[[n for n, score in result.items() if not score.ndim]].reset_coords(drop=True)
-    card = Scorecard(join_models({str(result.attrs.get("estimator", "model")): scores.compute()}))
+    card = Scorecard(join_results({str(result.attrs.get("estimator", "model")): scores.compute()}))
     samples = held_out_samples(result)
     sections = {
         "Maps": drawn.of_maps(result),
