@@ -13,6 +13,7 @@ from matplotlib import pyplot
 from synthetic import normal_forecast
 
 import xuncert
+from xuncert.plot.reporting import pictures
 
 
 class Page(HTMLParser):
@@ -210,3 +211,25 @@ def test_the_verdict_on_one_run_claims_no_intervals_for_it(raw):
     assert Page(xuncert.report(calibrated)).headline.startswith(
         f"The forecast had no intervals. Its new 80% ones hold {coverage(calibrated)}"
     )
+
+
+def test_places_that_were_never_observed_are_hatched_on_the_maps_of_the_forecast():
+    ds = xuncert.as_forecast(normal_forecast(inits=4, steps=2), crs="EPSG:32633")
+
+    def figures(ds):
+        maps = ds.isel(init=-1).drop_vars("observed")
+        maps["residual_mean"] = (ds["observed"] - ds["forecast"].mean("quantile")).mean("init")
+        maps["exceedance"] = maps.uncert.exceedance(11)
+        return [picture.draw() for picture in pictures.of_forecast(maps)]
+
+    def hatched(figure):
+        paths = [p.get_path() for ax in figure.axes for p in ax.patches if p.get_hatch()]
+        centres = np.stack(np.meshgrid(ds["x"], ds["y"]), -1).reshape(-1, 2)
+        return [path.contains_points(centres).tolist() for path in paths]
+
+    assert [hatched(figure) for figure in figures(ds)] == [[], []]
+    unobserved = (ds["y"] == ds["y"][0]) & (ds["x"] > ds["x"][1])
+    chances, quantiles = figures(ds.assign(observed=ds["observed"].where(~unobserved)))
+    expected = unobserved.values.ravel().tolist()
+    assert (hatched(chances), hatched(quantiles)) == (2 * [expected], 4 * [expected])
+    assert "no observations" in chances.legends[0].get_texts()[0].get_text()

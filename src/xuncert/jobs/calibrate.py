@@ -45,7 +45,7 @@ from xuncert.jobs.workspace import Workspace
 from xuncert.products import exceedance, hotspots_plan, predictive_sd
 from xuncert.products.exceedance import extrapolated
 from xuncert.products.neighbours import has_places
-from xuncert.products.residuals import ERROR_MAPS
+from xuncert.products.residuals import ERROR_MAPS, unobserved_places
 
 Report = Callable[[JobResult, xr.Dataset, xr.Dataset], None]
 """Takes the summary, the calibration and the maps."""
@@ -252,10 +252,9 @@ def _notes(job: CalibrateJob, result: xr.Dataset, calibration: xr.Dataset) -> li
 
 
 def _unobserved_note(maps: xr.Dataset) -> list[str]:
-    if "residual_mean" not in maps:
+    if (unobserved := unobserved_places(maps)) is None:
         return []
     has_forecast = maps["forecast"].isel(step=0, quantile=0).notnull()
-    unobserved = has_forecast & maps["residual_mean"].isnull().all("step")
     counts = blocks.together(*(blocks.compute(each.sum()) for each in (unobserved, has_forecast)))
     count, total = map(int, blocks.run(counts))
     if not count:

@@ -211,3 +211,13 @@ def _windows(padded: Array, window: int, out: Array) -> None:
         for x in range(width):
             moments.store(state, x, sums[0, x] * known[x], shift, sums[1, x], sums[2, x])
         _describe(state, out[y])
+
+
+def unobserved_places(maps: xr.Dataset) -> xr.DataArray | None:
+    """Where a forecast has no past errors at any step. None unless `maps` holds both."""
+    if not {"forecast", "residual_mean"} <= maps.keys():
+        return None
+    errors, space = maps["residual_mean"], space_dims(maps)
+    has_errors = errors.notnull().any([dim for dim in errors.dims if dim not in space])
+    one_map = maps["forecast"].isel({d: 0 for d in maps["forecast"].dims if d not in space})
+    return one_map.notnull() & ~has_errors

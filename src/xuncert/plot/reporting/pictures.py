@@ -8,11 +8,14 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from xuncert import blocks
 from xuncert.cube.kinds import QUANTILES
-from xuncert.plot import diagnostics, maps, outlook
+from xuncert.plot import diagnostics, maps, outlook, overlays, variables
 from xuncert.plot.geometry import find_place
+from xuncert.plot.panels import MapStyle, draw
 from xuncert.plot.selection import few_steps
 from xuncert.plot.series import MAX_LINES
+from xuncert.products.residuals import unobserved_places
 from xuncert.verification.score_table import verdict_losses
 from xuncert.verification.scorecard import Scorecard
 from xuncert.verification.scoring import SCORING
@@ -70,7 +73,7 @@ def of_skill(card: Scorecard) -> Iterator[Picture]:
 
 def of_forecast(ds: xr.Dataset) -> Iterator[Picture]:
     """The maps of a few steps and thresholds of the latest init."""
-    ds = _few_panels(ds)
+    ds, unobserved = _few_panels(ds), unobserved_places(ds)
     if _is_map(ds, "outlook"):
         yield Picture(
             partial(outlook.most_likely, ds[["outlook"]]),
@@ -79,10 +82,10 @@ def of_forecast(ds: xr.Dataset) -> Iterator[Picture]:
     for name in (name for name in ("exceedance", "probability") if _is_map(ds, name)):
         for k in range(ds[name].sizes.get("threshold", 1)):
             chances = ds[name].isel(threshold=k, missing_dims="ignore")
-            yield Picture(partial(maps.exceedance, chances), "The chance of the event.")
+            yield Picture(partial(_hatched, [chances], unobserved), "The chance of the event.")
     if _is_map(ds, QUANTILES.variable) and ds.sizes["quantile"] > 1:
         yield Picture(
-            partial(maps.forecast, ds[[QUANTILES.variable]]),
+            partial(_median_and_width, ds[[QUANTILES.variable]], unobserved),
             "The middle of the forecast, and how uncertain it is.",
         )
 
@@ -99,6 +102,21 @@ def of_history(calibration: xr.Dataset) -> Iterator[Picture]:
     for shown, caption in captions.items():
         if _is_map(calibration, shown):
             yield Picture(partial(maps.field, _few_panels(calibration[[shown]]), shown), caption)
+
+
+def _median_and_width(ds: xr.Dataset, unobserved: xr.DataArray | None) -> Figure:
+    return _hatched([variables.median(ds, {}), variables.width(ds, None, {})], unobserved)
+
+
+def _hatched(arrays: list[xr.DataArray], unobserved: xr.DataArray | None) -> Figure:
+    """Maps, with the places marked that the history has no observations of."""
+    drawing, legend = draw(arrays, MapStyle(), {}), {}
+    if unobserved is not None:
+        marked = blocks.run(drawing.frame.geometry.values(unobserved)).values > 0.5
+        for ax, _ in drawing.panels if marked.any() else ():
+            handle = overlays.add_hatching(ax, drawing.frame, marked)
+            legend["no observations in the history"] = handle
+    return maps.with_legend(drawing, MapStyle(), legend)
 
 
 def _few_panels(ds: xr.Dataset) -> xr.Dataset:
