@@ -79,7 +79,7 @@ def test_the_layer_tree_of_another_command_still_shows_its_own_maps(hindcast):
     assert shown_by("out/forecast_layers.qlr") == forecasted != calibrated
     assert shown_by("out/layers.qlr") == calibrated
     left = [*Path("out").glob("calibrate_*"), *Path("out").glob("*kept*")]
-    assert [path.read_text() for path in left] == ["my style"]
+    assert {path.read_text() for path in left} == {"my style", "overviews"}
 
 
 @pytest.mark.parametrize("change", ["no record", "edited tree"])

@@ -270,8 +270,6 @@ def lock_workspace(
 
 def _remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    for sidecar in renaming.sidecars(path):
-        sidecar.unlink(missing_ok=True)
 
 
 def _is_calibration_or_report(path: Path) -> bool:

@@ -108,8 +108,8 @@ def _choose_cell_size(points: Array) -> float:
     distinct = np.unique(points, axis=0)
     if len(distinct) < 2:
         return 1.0
-    probes = distinct[:: max(1, len(distinct) // 2000)]
-    spacing = np.median(KDTree(distinct).query(probes, [min(4, len(distinct))])[0])
+    sample = distinct[:: max(1, len(distinct) // 2000)]
+    spacing = np.median(KDTree(distinct).query(sample, [min(4, len(distinct))])[0])
     most_cells = max(_MOST_CELLS_PER_SITE * len(points), 4096)
     extent = points.max(0)
     return float(max(spacing, np.sqrt(extent.prod() / most_cells), extent.max() / most_cells))
