@@ -96,3 +96,13 @@ def test_the_command_counts_the_places_that_were_never_observed(tmp_path, monkey
     hints = "--observed", "fine.nc", "--grid", "observed"
     result = command("calibrate", "past.nc", *hints, "-o", "out")
     assert "9 of 72 places have no observations" in " ".join(result.out.split())
+
+
+def test_a_fine_grid_may_share_its_lattice_with_the_coarse_one():
+    lon, lat = (
+        xr.DataArray(v, {n: v})
+        for n, v in (("lon", np.arange(6, 12.1, 0.25)), ("lat", np.arange(44, 50.1, 0.25)))
+    )
+    ds = xuncert.as_forecast(coarse(), plane(lon, lat), grid="observed")
+    assert (ds.sizes["y"], ds.sizes["x"]) == (25, 25)
+    np.testing.assert_allclose(ds["forecast"].sel(quantile=0.5), ds["observed"], atol=1e-3)

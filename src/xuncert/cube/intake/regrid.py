@@ -28,7 +28,7 @@ def move_forecast(
     like, forecast = _places_of(places), forecast_of(ds)
     method = method or ("nearest" if "site" in like.dims else "bilinear")
     try:
-        align_to(like, forecast, "observed", subset=True)
+        align_to(like, forecast, "observed")
         is_there = space_dims(like) == space_dims(forecast)
     except GridMismatchError:
         is_there = False
