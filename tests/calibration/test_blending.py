@@ -6,7 +6,7 @@ import xarray as xr
 from daily import coverage, daily, loss, split
 
 import xuncert
-from xuncert.errors import CalibrationError, InputError
+from xuncert.errors import CalibrationError, InputError, XuncertWarning
 
 SDS = {"good": 1.0, "fair": 1.5, "poor": 3.0}
 BEST = sum(sd**-2 for sd in SDS.values()) ** -0.5
@@ -93,3 +93,10 @@ def test_other_models_than_the_fits_are_refused(fitted):
         later.isel(model=0, drop=True).uncert.calibrate(calibration)
     with pytest.raises(InputError, match="Blend them"):
         later.uncert.exceedance(50)
+
+
+def test_a_model_with_no_history_is_named():
+    history = models(12)
+    history["forecast"].loc[{"model": "poor"}] = np.nan
+    with pytest.warns(XuncertWarning, match="model poor has no forecast"):
+        history.uncert.fit()

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from daily import daily, split
 
+from xuncert.calibration.online.learning import _count_repeats
+
 
 def alarms(change, seeds, **options):
     """Several later months are checked against each history."""
@@ -37,3 +39,12 @@ def test_the_figures_are_those_of_the_recent_forecasts_beside_the_historys():
     np.testing.assert_allclose(found["history_coverage"], 0.8, atol=0.05)
     assert found["alarm"].values.tolist() == [True, False]
     assert found["n_inits"].values.tolist() == [20, 0]
+
+
+def test_a_slow_swing_under_noise_counts_as_few_independent_inits():
+    """Over 30 days, noise of variance 1 averages to 1 / 30, and a swing of variance 0.18 stays."""
+    rng, days = np.random.default_rng(0), np.arange(900)
+    noise = rng.normal(size=900)
+    assert _count_repeats(noise - noise.mean()) < 1.3
+    swing = noise + 0.6 * np.sin(2 * np.pi * days / 300)
+    assert _count_repeats(swing - swing.mean()) == pytest.approx((1 + 30 * 0.18) / 1.18, rel=0.3)

@@ -1,4 +1,4 @@
-"""Histories that mislead: a few cases, one year, dry places, rivers of all sizes, missing codes."""
+"""Histories that mislead: a few cases, one season, dry places, all sizes of river, gaps."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import xarray as xr
 from scipy.stats import norm
 from synthetic import DECILES
 
-from xuncert.errors import XuncertWarning
+from xuncert.errors import CalibrationError, XuncertWarning
 
 Z = norm.ppf(DECILES)
 
@@ -23,10 +23,10 @@ def gauges(forecast, observed, freq="D", **attrs):
     return xr.Dataset(variables, coords)
 
 
-def later(ds, inits):
+def later(ds, inits, **options):
     """The `(init, site, quantile)` values of the inits after a history of so many."""
-    new = ds[["forecast"]].isel(init=slice(inits, None))
-    return new.uncert.calibrate(ds.isel(init=slice(inits)))["forecast"].values[:, 0]
+    new = ds.drop_vars("observed").isel(init=slice(inits, None))
+    return new.uncert.calibrate(ds.isel(init=slice(inits)), **options)["forecast"].values[:, 0]
 
 
 def pinball(quantiles, observed):
@@ -98,3 +98,36 @@ def test_a_code_in_many_outcomes_does_not_widen_the_forecast(inits, count, code)
     observed[rng.choice(inits, count, replace=False)] = code
     width = np.ptp(later(gauges(mean[..., None] + Z, observed), inits), axis=-1)
     assert width.mean() == pytest.approx(np.ptp(Z), rel=0.2)
+
+
+def test_a_thaw_is_not_taken_for_a_drift():
+    rng, days = np.random.default_rng(0), np.arange(565)[:, None]
+    mean = rng.normal(1 + 5 * np.cos(2 * np.pi * days / 365.25) + np.linspace(-4, 4, 12))
+    ice, observed = (np.clip(each / 2, 0, 1) for each in (mean + 0.3, rng.normal(mean, 0.6)))
+    forecast = np.repeat(ice[..., None], 9, -1)
+    calibrated = later(gauges(forecast, observed).sel(quantile=[0.5]), 200)
+    before, after = (pinball(each, observed[200:]).sum() for each in (forecast[200:], calibrated))
+    assert after < 0.85 * before
+
+
+def test_a_gap_in_a_predictor_leaves_a_sound_forecast_as_it_was():
+    rng = np.random.default_rng(0)
+    known, extra = rng.normal(10, 6, (340, 4)), rng.normal(size=(340, 4))
+    ds = gauges(known[..., None] + np.sqrt(2) * Z, rng.normal(known + extra))
+    ds["other"] = ds["observed"].copy(data=(known + extra)[:, None])
+    ds["other"][320:] = np.nan
+    calibrated = later(ds, 300, predictors=["other"])
+    assert np.abs(calibrated[20:] - ds["forecast"].values[320:, 0]).mean() < 0.2
+    assert np.ptp(calibrated[:20], axis=-1).mean() == pytest.approx(np.ptp(Z), rel=0.1)
+
+
+def test_a_bound_that_held_only_under_snow_does_not_cap_the_summer():
+    rng = np.random.default_rng(0)
+    mean, most = rng.normal(-2, 3, (65, 3)), np.where(np.arange(65) < 60, 0, np.inf)[:, None]
+    mean[60:] += 17
+    ds = gauges((mean[..., None] + Z).clip(max=most[..., None]), rng.normal(mean).clip(max=most))
+    with pytest.raises(CalibrationError, match=r"stop at 0.*bounds=None"):
+        later(ds, 60)
+    assert later(ds, 60, bounds=(None, 0)).max() == 0
+    with pytest.warns(XuncertWarning, match="far outside the range"):
+        assert later(ds, 60, bounds=None)[..., 4].min() > 5

@@ -165,5 +165,18 @@ def _summarise_step(values: Array, maps: Array, counts: Array) -> tuple[float, .
     # One more init, of a map that errs as one, guards against a few that agree by chance.
     between = (means @ means + (values.var() + 1e-6) / inits) / max(inits - 1, 1)
     shared = max(between - own * np.mean(1 / counts), 0)
-    lasting = np.clip(means[1:] @ means[:-1] / (means @ means + 1e-30) + 1 / inits, 0, 0.9)
-    return values.mean(), shared, own, (1 + lasting) / (1 - lasting), inits
+    return values.mean(), shared, own, _count_repeats(means), inits
+
+
+def _count_repeats(anomalies: Array) -> float:
+    """How many values in a row tell as much as one.
+
+    The correlation of neighbours misses a slow swing under noise, such as the season's. The means
+    of longer runs show it, if they differ by more than two standard errors over what chance gives.
+    """
+    count, squares = len(anomalies), anomalies @ anomalies + 1e-30
+    lasting = np.clip(anomalies[1:] @ anomalies[:-1] / squares + 1 / count, 0, 0.9)
+    repeats = (1 + lasting) / (1 - lasting)
+    runs = np.array_split(anomalies, min(count, int(np.sqrt(count)) + 1))
+    by_run = sum(run.sum() ** 2 / len(run) for run in runs) / (freedom := max(len(runs) - 1, 1))
+    return float(max(repeats, by_run * count / squares - 2 * repeats * np.sqrt(2 / freedom)))

@@ -25,7 +25,7 @@ from xuncert.calibration.quantile.regression.summary import Summary
 from xuncert.cube.bounds import Bounds, bounds_from_attrs
 from xuncert.cube.dims import init_sizes, step_positions
 from xuncert.cube.levels import levels_of
-from xuncert.errors import XuncertWarning
+from xuncert.errors import CalibrationError, XuncertWarning
 from xuncert.stats.jit import kernel
 from xuncert.stats.rows import tidy_in_place
 from xuncert.stats.smoothing import Neighbourhoods, reach_of
@@ -168,6 +168,7 @@ def _calibrate(model: _Model, q: Array, *arrays: Array) -> None:
     """Calibrate some cases. `arrays` are their other inputs, and then the output."""
     inputs, out = dict(zip(model.names, arrays, strict=False)), arrays[-1]
     summary = model.fit.summary
+    _check_bounds_hold(q, model.fit.plausible, summary.scale.bounds)
     is_final = model.fit.forest is None and ADJUSTMENT not in inputs
     ends = summary.scale.ends()
     raw_centre, rows = _evaluate(model, q, inputs, ends if is_final else Bounds(), out)
@@ -183,6 +184,18 @@ def _calibrate(model: _Model, q: Array, *arrays: Array) -> None:
         out[out < ends.lower + snap], out[out > ends.upper - snap] = ends
     if summary.scale.name != "plain":
         out[:] = summary.scale.inverse(out)
+
+
+def _check_bounds_hold(q: Array, plausible: Bounds, bounds: Bounds) -> None:
+    """A history may stop at a value that is no limit, as the ground's heat does under snow."""
+    for bound, limit, inner, side in zip(bounds, plausible, (-1, 0), (-1, 1), strict=True):
+        if np.isfinite(limit) and np.mean(side * q[:, inner] > side * limit) > _TO_WARN:
+            raise CalibrationError(
+                f"The history's outcomes stop at {bound:g}, so the fit took that for a bound, but "
+                f"this forecast goes far beyond it, past {limit:.3g}. Check its units and its code "
+                "for missing values. If it is right, fit again with the true bounds=, or with "
+                "bounds=None (--bounds none)."
+            )
 
 
 def _measure(model: _Model, q: Array, *arrays: Array) -> None:
@@ -218,6 +231,9 @@ def _evaluate(
         added += untested**2
         if np.mean(untested > 2 * sd) > _TO_WARN:
             warnings.warn(_OTHER_VALUES, XuncertWarning, stacklevel=1)
+    for term in (term for term in fit.shift if term.name in fit.stand_ins):
+        is_gap = np.isnan(forecast.covariates[term.covariates().pop()])
+        added += is_gap * (fit.shift[term][row] * fit.stand_ins[term.name][1]) ** 2
     for name, of_absence in fit.absence_sd.items():
         added += forecast.compute(f"absence {name}") * of_absence[row % fit.steps] ** 2
     doubt = np.sqrt(sd**2 + added) - sd if added.any() else added
@@ -258,6 +274,7 @@ def _forecast_inputs(
         fit.summary.share_on_bound(q),
         inputs["neighbours"].T / fit.unit[row] if "neighbours" in inputs else np.empty(0),
         {name: inputs[f"time_{name}"] for name in model.time_features},
+        fit.stand_ins,
     )
 
 

@@ -32,6 +32,7 @@ from xuncert.calibration.quantile.regression.terms import (
     ForecastInputs,
     Term,
     compute_neighbour_terms,
+    fit_stand_ins,
     is_model,
     level_term,
     list_forecast_terms,
@@ -86,6 +87,7 @@ class Design(NamedTuple):
 
     Attributes:
         map_means: Each local statistic's mean over the subsample, per step.
+        stand_ins: From `fit_stand_ins`.
         ranges: The least, the mean and the greatest value of each forecast term.
         runs: For each step, its run. The steps of a run share their coefficients.
         run_edges: The first case of each run, and then the number of cases.
@@ -99,6 +101,7 @@ class Design(NamedTuple):
     scaling: Scaling
     time_features: TimeFeatures
     map_means: dict[str, Array]
+    stand_ins: dict[str, Array]
     ranges: dict[Term, Array]
     runs: Array
     run_edges: Array
@@ -161,6 +164,7 @@ def build_design(
         scaling=builder.scaling,
         time_features=builder.time,
         map_means=builder.map_means,
+        stand_ins=builder.stand_ins,
         ranges=ranges,
         runs=runs,
         run_edges=np.searchsorted(runs[cases.step], np.arange(runs[-1] + 2)),
@@ -247,6 +251,12 @@ class _CaseBuilder:
         self.rng = np.random.default_rng(0)
         whole = self.summarise(known)[0]
         self.levels = np.where(whole.count > 0, whole.covariate_means, 0)
+        self.stand_ins = fit_stand_ins(
+            dict(zip(self.covariates, self._standardise(slice(None)), strict=True))
+            if predictors
+            else {},
+            np.where(whole.count > 0, whole.covariate_means, np.nan),
+        )
         doubt = {"doubt": whole.estimate_doubt(self.places.neighbours, repeats)}
         self.map_means = whole.average(runs) | doubt
 
@@ -255,7 +265,7 @@ class _CaseBuilder:
     ) -> tuple[LocalStatistics, Array]:
         """Compute the local statistics of the usable cases, and the time features' means there."""
         observed = self.observed if places is None else np.where(places, self.observed, np.nan)
-        weights, time_means = compute_slope_weights(self.time_values, usable)
+        weights, time_means = compute_slope_weights(self.time.names, self.time_values, usable)
         names, centre, scale, _, limit = self.scaling
         sums = sum_over_inits(
             usable, weights, centre, scale, limit, observed, *self.covariates.values()
@@ -316,14 +326,18 @@ class _CaseBuilder:
             columns[term] = columns.get(term, 0) + column
         return shift, size
 
+    def _standardise(self, inits: Array | slice) -> list[Array]:
+        centre, scale = (each[..., None].astype(self.spread.dtype) for each in self.scaling[1:3])
+        return [(v[inits] - centre[c]) / scale[c] for c, v in enumerate(self.covariates.values())]
+
     def _prepare_forecast_inputs(
         self, local: LocalStatistics, inits: Array, known: Array, in_fold: tuple[Array, ...]
     ) -> ForecastInputs:
         """Standardise a fold's `inits`, and take the cases at the indices `in_fold` among them."""
-        centre, scale, mean_spread = (
-            each[..., None].astype(self.spread.dtype) for each in self.scaling[1:4]
+        scale, mean_spread = (
+            each[..., None].astype(self.spread.dtype) for each in self.scaling[2:4]
         )
-        values = [(v[inits] - centre[c]) / scale[c] for c, v in enumerate(self.covariates.values())]
+        values = self._standardise(inits)
         means = np.where(local.count > 0, local.covariate_means, np.nan)
         spread = (self.spread[inits] - mean_spread) / scale[0]
         fields = np.stack([np.where(known, values[0] - means[0], np.nan), spread])
@@ -336,4 +350,5 @@ class _CaseBuilder:
             self.summary.share_on_bound(self.forecast[init, step, place]),
             np.array([term[in_fold] for term in neighbour_terms]),
             dict(zip(self.time.names, self.time_values[:, init, step], strict=True)),
+            self.stand_ins,
         )

@@ -1,5 +1,6 @@
 """Run the parts of the fit in order, from a history to a calibration."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -47,7 +48,7 @@ from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
 from xuncert.cube.levels import DECILES, interval_of, levels_of
 from xuncert.cube.matching import positions_of
-from xuncert.errors import TooFewCasesError
+from xuncert.errors import TooFewCasesError, XuncertWarning
 from xuncert.stats.losses import pinball_loss
 from xuncert.typing import Array
 
@@ -58,8 +59,9 @@ _CLEARLY_WORSE = 1.15
 _TRIAL_PLACES, _TRIAL_CASES = 200, 10_000
 """The fitting scale is chosen on this small part of the subsample."""
 
-_Trained = tuple[Design, list[RegressionModel], Array, xr.Dataset]
-"""The design, the models, the subsample's `error_limit`, and how to follow recent errors."""
+_Trained = tuple[Design, list[RegressionModel], Array, xr.Dataset, Bounds]
+"""The design, the models, the subsample's `error_limit`, how to follow recent errors, and the
+result of `_plausible_range`."""
 
 
 def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
@@ -68,12 +70,17 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
         history = replace(history, source=ds, located=None)
     delay = parse_delay(options.delay)
     places, raster = yield from choose_places(history)
-    design, models, error_limit, recent = yield from _read_and_train(history, places, bounds, delay)
+    trained = yield from _read_and_train(history, places, bounds, delay)
+    design, models, error_limit, recent, plausible = trained
     fields = compute_local_fields(history, design, models, raster, error_limit)
     parameters = to_dataset(ds, design, models, fields, raster)
     parameters = parameters.assign(recent.data_vars).assign_attrs(recent.attrs)
+    if not history.is_fold:
+        _warn_of_new_models(design)
+        if options.bounds == "auto":
+            parameters.attrs["plausible_range"] = list(plausible)
     held_out = _held_out_by_step(design, models[0])
-    del places, design, models  # free their memory before the pass over the history
+    del trained, places, design, models  # free their memory before the pass over the history
     if fields[SIZE].size <= MOST_IN_MEMORY:
         parameters = yield from compute(parameters)
     return Fitted(parameters, held_out)
@@ -138,7 +145,33 @@ def _train(
     recent = xr.Dataset()
     if not history.is_fold:
         recent = _learn_recent(history, design, models[0], series, delay)
-    return design.drop_terms(), models, subsample.error_limit, recent
+    return (
+        design.drop_terms(),
+        models,
+        subsample.error_limit,
+        recent,
+        _plausible_range(subsample, bounds),
+    )
+
+
+def _plausible_range(subsample: Subsample, bounds: Bounds) -> Bounds:
+    """The bounds, widened by twice the outcomes' SD and twice any raw forecast's overshoot."""
+    if bounds == Bounds() or not (sd := np.nanstd(subsample.observed, dtype=np.float64)):
+        return Bounds()
+    below = np.fmax.reduce(bounds.lower - subsample.forecast[..., -1], None, initial=0)
+    above = np.fmax.reduce(subsample.forecast[..., 0] - bounds.upper, None, initial=0)
+    return Bounds(float(bounds.lower - 2 * (sd + below)), float(bounds.upper + 2 * (sd + above)))
+
+
+def _warn_of_new_models(design: Design) -> None:
+    for term, (least, *_) in design.ranges.items():
+        if term.name.startswith("absence") and least == 1:
+            warnings.warn(
+                f"The {term.covariates().pop()} has no forecast with an outcome in the history. It "
+                "gets an equal share, with any bias that it has. Leave it out until it has some.",
+                XuncertWarning,
+                stacklevel=2,
+            )
 
 
 def _learn_recent(

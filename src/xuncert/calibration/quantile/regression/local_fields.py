@@ -88,7 +88,7 @@ def compute_local_fields(
     needed = {CENTRE}.union(*(model.covariates() for model in models))
     used = [c for c, name in enumerate(covariates) if name in needed or is_model(name)]
     known = history.known.values.reshape(-1, ds.sizes["step"])
-    weights, means = compute_slope_weights(time.compute(ds), known)
+    weights, means = compute_slope_weights(time.names, time.compute(ds), known)
     time_means = {time.names[k]: means[k, 0] for k in features}
     names = [OFFSET, SIZE, *time_means, *(f"mean_{covariates[c]}" for c in used)]
     inputs = _prepare_inputs(history, design.summary, [covariates[c] for c in used[1:]])

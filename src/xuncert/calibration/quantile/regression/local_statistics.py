@@ -125,11 +125,14 @@ def pool_steps(steps: int) -> list[slice]:
     return [slice(k * steps // count, (k + 1) * steps // count) for k in range(count)]
 
 
-def compute_slope_weights(features: Array, usable: Array) -> tuple[Array, Array]:
+def compute_slope_weights(
+    names: Sequence[str], features: Array, usable: Array
+) -> tuple[Array, Array]:
     """Compute weights such that a weighted sum over inits is a regression on the time features.
 
     Args:
-        features: `(feature, init, step)`, the trend first. The harmonics get a ridge penalty.
+        names: Of the features. The harmonics get a ridge penalty.
+        features: `(feature, init, step)`.
         usable: The `(init, step)` to regress on.
 
     Returns:
@@ -139,7 +142,7 @@ def compute_slope_weights(features: Array, usable: Array) -> tuple[Array, Array]
     count = np.maximum(usable.sum(0), 1)
     mean = (features * usable).sum(1, keepdims=True) / count
     centred = ((features - mean) * usable).transpose(2, 0, 1)
-    penalty = np.diag(np.where(np.arange(len(features)) > 0, _HARMONIC_PENALTY, 1e-6))
+    penalty = np.diag([1e-6 if name == "trend" else _HARMONIC_PENALTY for name in names])
     gram = centred @ centred.swapaxes(1, 2) + count[:, None, None] * penalty
     return np.linalg.solve(gram, centred).transpose(1, 2, 0), mean
 

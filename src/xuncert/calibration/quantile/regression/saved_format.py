@@ -56,6 +56,12 @@ _COEFFICIENTS = {
     "centre": ("covariate_centre", _BY_COVARIATE, "mean of each covariate", ""),
     "factor": ("covariate_factor", _BY_COVARIATE, "factor from each covariate to its term", ""),
     "range": ("term_range", ("term", "range"), "least, mean and greatest value of each term", "1"),
+    "stand_in": (
+        "term_stand_in",
+        ("term", "stand_in"),
+        "slope and SD with which to fill gaps",
+        "1",
+    ),
     "unit": ("error_unit", ("step",), "unit of the terms: a typical raw error", "data"),
     "summary": ("summary_weight", ("summary", "quantile"), "weight in the centre and spread", "1"),
     "mean_spread": ("typical_spread", ("step",), "mean raw spread, as an SD", "data"),
@@ -114,10 +120,12 @@ class RegressionCoefficients(NamedTuple):
         steps: The number of rows of one model.
         shift, size: For each forecast term in use, its coefficient.
         ranges: For each of those terms, its least, mean and greatest value in the history.
+        stand_ins: From `fit_stand_ins`.
         widest: The greatest value of the term `SPREAD` in the history.
         centre, factor: For each covariate in use, what is subtracted and what it is then scaled by.
         unit, mean_spread: As in `Scaling`.
         size_floor, level_offsets, stretch: As in `RegressionModel`, on the fitting scale.
+        plausible: Raw forecasts beyond these limits contradict a bound that the fit chose itself.
         snap: Quantiles that are closer than this to a bound are moved onto the bound.
         forest: Of the first model.
         positions: Each step's position in the history, which is an input of the forest.
@@ -129,6 +137,7 @@ class RegressionCoefficients(NamedTuple):
     shift: dict[Term, Array]
     size: dict[Term, Array]
     ranges: dict[Term, Array]
+    stand_ins: dict[str, Array]
     widest: Array
     centre: dict[str, Array]
     factor: dict[str, Array]
@@ -137,6 +146,7 @@ class RegressionCoefficients(NamedTuple):
     size_floor: Array
     level_offsets: Array
     stretch: Array
+    plausible: Bounds
     snap: Array
     forest: Forest | None
     positions: Array
@@ -221,6 +231,7 @@ def from_format_1(old: xr.Dataset) -> xr.Dataset:
     spread = (np.eye(len(levels))[centre.high] - np.eye(len(levels))[centre.low]) / centre.probits
     added = {
         "range": np.tile([-np.inf, 0, np.inf], (old.sizes["term"], 1)),
+        "stand_in": np.zeros((old.sizes["term"], 2)),
         "unit": np.ones(old.sizes["step"]),
         "summary": np.array([weights_at((0.5,), levels)[0], spread]),
     }
@@ -297,12 +308,16 @@ def read_coefficients(
     scale = Scale(calibration.attrs["scale"], bounds, float(calibration.attrs["scale_knee"]))
     absence_sd = np.array(calibration.get("absence_sd", []), dtype)
     ranges = calibration["term_range"].astype(dtype)
+    stand_ins = zip(
+        ranges["term"].values, calibration["term_stand_in"].values.astype(dtype), strict=True
+    )
     return RegressionCoefficients(
         steps=calibration.sizes["step"],
         summary=Summary(scale, calibration["summary_weight"].values),
         shift=read_terms("shift"),
         size=read_terms("size"),
         ranges={term: ranges.sel(term=term.name).values for term in in_use},
+        stand_ins={str(name): row for name, row in stand_ins if row.any()},
         widest=ranges.sel(term=SPREAD.name).values[-1],
         centre=read_covariates("centre"),
         factor=read_covariates("factor"),
@@ -311,6 +326,7 @@ def read_coefficients(
         size_floor=read("size_floor"),
         level_offsets=np.stack([read("c0"), read("c1"), read("c2")], axis=1),
         stretch=read("stretch"),
+        plausible=Bounds(*calibration.attrs.get("plausible_range", ())),
         snap=read("snap"),
         forest=_read_forest(calibration, terms) if "tree_root" in calibration else None,
         positions=np.array(calibration.get("tree_step", [])),
@@ -360,6 +376,7 @@ def _write_coefficients(
         "centre": scaling.centre,
         "factor": 1 / scaling.scale,
         "range": np.array(list(design.ranges.values())),
+        "stand_in": np.array([design.stand_ins.get(term.name, np.zeros(2)) for term in terms]),
         "unit": unit,
         "summary": design.summary.weights,
         "mean_spread": scaling.mean_spread,

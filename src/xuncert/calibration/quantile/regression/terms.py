@@ -135,6 +135,7 @@ class ForecastInputs(NamedTuple):
         on_bound: From `Summary.share_on_bound`.
         neighbour_terms: `(term, case)`, from `compute_neighbour_terms`.
         time: By name, the time features of each case.
+        stand_ins: From `fit_stand_ins`.
     """
 
     covariates: Mapping[str, Array]
@@ -143,9 +144,10 @@ class ForecastInputs(NamedTuple):
     on_bound: Array
     neighbour_terms: Array
     time: Mapping[str, Array]
+    stand_ins: Mapping[str, Array]
 
     def compute(self, name: str) -> Array:
-        """Compute one forecast term. It is 0 where a covariate or its local mean is missing."""
+        """Compute one forecast term. It is 0 where a local mean is missing."""
         first, _, second = name.partition(" * ")
         if second:
             return np.asarray(self.compute(first) * self.compute(second))
@@ -168,7 +170,11 @@ class ForecastInputs(NamedTuple):
         values = values - self.local_means[covariate] if role == "anomaly" else values
         if covariate == CENTRE and role != "level" and any(map(is_model, self.covariates)):
             values = values + self.missing_models()
-        return np.where(np.isfinite(values), values, 0)
+        if not (known := np.isfinite(values)).all() and name in self.stand_ins:
+            return np.where(
+                known, values, self.stand_ins[name][0] * self.compute(f"{role} {CENTRE}")
+            )
+        return np.where(known, values, 0)
 
     def missing_models(self) -> Array:
         """What to add to a pooled forecast, so that it has the same bias whichever models it has.
@@ -182,6 +188,26 @@ class ForecastInputs(NamedTuple):
 
     def _unusual(self, model: str) -> Array:
         return np.asarray(self.covariates[model] - np.nan_to_num(self.local_means[model]))
+
+
+def fit_stand_ins(covariates: Mapping[str, Array], local_means: Array) -> dict[str, Array]:
+    """Regress each predictor's anomaly and value on those of the centre, to fill its gaps from.
+
+    A predictor often repeats the centre, and their coefficients then cancel. Its usual value in a
+    gap would leave the centre's alone. The result has the slope and the residual SD of each term.
+    """
+    found = {}
+    for (name, values), mean in zip(covariates.items(), local_means, strict=False):
+        if name == CENTRE or is_model(name):
+            continue
+        centre = covariates[CENTRE]
+        pairs = {"value": (centre, values), "anomaly": (centre - local_means[0], values - mean)}
+        for role, pair in pairs.items():
+            x, y = (each[np.isfinite(pair[0] + pair[1])].astype(np.float64) for each in pair)
+            slope = x @ y / (x @ x + 1e-30)
+            sd = np.sqrt(((y - slope * x) ** 2).sum() / max(len(y), 1))
+            found[f"{role} {name}"] = np.array([slope, sd], values.dtype)
+    return found
 
 
 def compute_neighbour_terms(fields: Array, neighbours: Neighbourhoods) -> Array:

@@ -111,11 +111,13 @@ def choose_time_features(ds: xr.Dataset, known: Array) -> TimeFeatures:
     span = np.ptp(years[:, 0])
     if len(years) < _LEAST_INITS or not span > 0:
         return features
-    names = ["trend"]
+    # Within a few months, a drift cannot be told from the season, which will turn back.
+    spans_year = span > 0.75
+    names = ["trend"] if spans_year or labels == "numbers" else []
     days_apart = 365 * np.median(np.diff(np.sort(years[:, 0])))
     resolves_days = 365 * span > 1 and days_apart < _MOST_DAYS_APART
     for cycle, phase, is_resolved in (
-        ("annual", years, span > 0.75),
+        ("annual", years, spans_year),
         ("daily", days, resolves_days),
     ):
         concentration = abs(np.exp(2j * np.pi * phase[:, 0]).mean())
