@@ -120,7 +120,7 @@ class RegressionCoefficients(NamedTuple):
         steps: The number of rows of one model.
         shift, size: For each forecast term in use, its coefficient.
         ranges: For each of those terms, its least, mean and greatest value in the history.
-        stand_ins: From `fit_stand_ins`.
+        stand_ins: From `fit_stand_ins`. Without them, a gap gets the predictor's usual value.
         widest: The greatest value of the term `SPREAD` in the history.
         centre, factor: For each covariate in use, what is subtracted and what it is then scaled by.
         unit, mean_spread: As in `Scaling`.
@@ -231,7 +231,6 @@ def from_format_1(old: xr.Dataset) -> xr.Dataset:
     spread = (np.eye(len(levels))[centre.high] - np.eye(len(levels))[centre.low]) / centre.probits
     added = {
         "range": np.tile([-np.inf, 0, np.inf], (old.sizes["term"], 1)),
-        "stand_in": np.zeros((old.sizes["term"], 2)),
         "unit": np.ones(old.sizes["step"]),
         "summary": np.array([weights_at((0.5,), levels)[0], spread]),
     }
@@ -309,7 +308,7 @@ def read_coefficients(
     absence_sd = np.array(calibration.get("absence_sd", []), dtype)
     ranges = calibration["term_range"].astype(dtype)
     stand_ins = zip(
-        ranges["term"].values, calibration["term_stand_in"].values.astype(dtype), strict=True
+        ranges["term"].values, np.array(calibration.get("term_stand_in", []), dtype), strict=False
     )
     return RegressionCoefficients(
         steps=calibration.sizes["step"],
