@@ -105,4 +105,6 @@ def test_a_fine_grid_may_share_its_lattice_with_the_coarse_one():
     )
     ds = xuncert.as_forecast(coarse(), plane(lon, lat), grid="observed")
     assert (ds.sizes["y"], ds.sizes["x"]) == (25, 25)
+    every_second = ds.isel(y=slice(None, None, 2), x=slice(None, None, 2))
+    assert every_second.uncert.calibrate(ds).sizes == every_second.sizes
     np.testing.assert_allclose(ds["forecast"].sel(quantile=0.5), ds["observed"], atol=1e-3)

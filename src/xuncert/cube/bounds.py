@@ -35,9 +35,6 @@ _SIGNED = re.compile(
 """These words in a CF standard name give a quantity a sign, whatever else the name holds."""
 _WHOLE = {"1": 1.0, "m3 m-3": 1.0, "m3/m3": 1.0, "(0 - 1)": 1.0, "%": 100.0, "percent": 100.0}
 _CONCENTRATION = re.compile(r"[mµμun]?g ?(/ ?(k?g|m?l|m3)|[ .](k?g|m?l)-1|[ .]m-3)|pp[mb]v?", re.I)
-_DISCHARGE = re.compile(
-    r"((m|ft)(\^|\*\*)?[3³]|l) ?(/ ?s(ec)?|[ .]s(\^|\*\*)?-1)|k?cfs|cumecs?", re.I
-)
 _SAMPLES_TO_JUDGE = 100
 _PACKING_ERROR = 1e-4
 
@@ -86,13 +83,11 @@ def bounds_from_attrs(attrs: Mapping[Any, Any]) -> Bounds:
 
 
 def usual_bounds(forecast: xr.DataArray) -> Bounds:
-    """The bounds of the forecast's CF standard name; without one, 0 if it has a river's units.
+    """The bounds of the forecast's CF standard name.
 
     They are only a candidate until the values agree: an anomaly keeps its parent's name.
     """
     name = str(forecast.attrs.get("standard_name", ""))
-    if not name and _DISCHARGE.fullmatch(str(forecast.attrs.get("units")).strip()):
-        return Bounds(0.0)
     if not _NEVER_NEGATIVE.search(name) or _SIGNED.search(name):
         return Bounds()
     whole = _WHOLE.get(str(forecast.attrs.get("units")), math.inf)

@@ -79,12 +79,12 @@ def test_a_storm_keeps_its_spread_after_a_history_of_dry_days(inits, sites, attr
         np.testing.assert_allclose(later(ds, inits), forecast[inits:], atol=0.1)
 
 
-@pytest.mark.parametrize(("largest", "attrs"), [(1000, {}), (10, {"units": "m3/s"})])
-def test_a_short_history_serves_the_small_river_as_well_as_the_great(largest, attrs):
+@pytest.mark.parametrize("largest", [100, 1000])
+def test_a_short_history_serves_the_small_river_as_well_as_the_great(largest):
     rng = np.random.default_rng(0)
     logs = rng.normal(np.log(np.geomspace(1, largest, 6)), 0.5, (130, 6))
     observed, truth = np.exp(rng.normal(logs, 0.25)), np.exp(logs[..., None] + 0.25 * Z)
-    ds = gauges(np.exp(logs[..., None] + 0.4 + 0.125 * Z), observed, "MS", **attrs)
+    ds = gauges(np.exp(logs[..., None] + 0.4 + 0.125 * Z), observed, "MS")
     ratios = pinball(later(ds, 12), observed[12:]) / pinball(truth[12:], observed[12:])
     assert ratios.max() < 1.15
     assert ds.isel(init=slice(12)).uncert.fit().attrs["lower_bound"] == 0
@@ -131,3 +131,57 @@ def test_a_bound_that_held_only_under_snow_does_not_cap_the_summer():
     assert later(ds, 60, bounds=(None, 0)).max() == 0
     with pytest.warns(XuncertWarning, match="far outside the range"):
         assert later(ds, 60, bounds=None)[..., 4].min() > 5
+
+
+def test_land_that_has_only_sunk_is_not_silently_kept_from_rising():
+    rng = np.random.default_rng(0)
+    rate = np.outer([1, 1, 1, 1, -0.3], 60 * np.exp(-np.linspace(0, 6, 50)))
+    forecast = rate[..., None] + 0.1 * np.abs(rate[..., None]) * Z
+    ds = gauges(forecast, rate * rng.lognormal(0, 0.1, rate.shape), "YS")
+    with pytest.raises(CalibrationError, match="stop at 0"):
+        later(ds, 4)
+
+
+def test_rain_that_a_model_makes_negative_is_dry():
+    rng = np.random.default_rng(0)
+    rain = rng.exponential(1, (42, 9)) * (rng.random((42, 9)) < 0.1)
+    forecast = rain[..., None] + 0.1 * Z
+    forecast[40:, 0] = -5 + Z
+    with pytest.warns(XuncertWarning, match="far outside the range"):
+        assert later(gauges(forecast, rain), 40).min() == 0
+
+
+def test_a_full_cover_that_the_model_misses_is_no_code_for_a_missing_value():
+    rng, shape = np.random.default_rng(0), (201, 5)
+    observed = np.where(rng.random(shape) < 0.15, 100, rng.normal(1, 1, shape).clip(0))
+    ds = gauges(np.broadcast_to((1 + Z).clip(0), (*shape, 9)), observed)
+    chance = ds.isel(init=[200]).uncert.calibrate(ds.isel(init=slice(200))).uncert.exceedance(50)
+    assert chance.mean() == pytest.approx(0.15, abs=0.05)
+
+
+def test_the_gaps_of_predictors_that_cancel_add_only_the_doubt_of_their_difference():
+    rng = np.random.default_rng(0)
+    known, extra, shared = rng.normal(size=(3, 130, 20))
+    ds = gauges(known[..., None] + Z, rng.normal(known + extra, 0.4))
+    for name, values in {"most": extra + 3 * shared, "least": 3 * shared}.items():
+        ds[name] = ds["observed"].copy(data=values[:, None])
+        ds[name][120:] = np.nan
+    width = np.ptp(later(ds, 120, predictors=["most", "least"]), axis=-1)
+    assert width.mean() == pytest.approx(np.hypot(1, 0.4) * np.ptp(Z), rel=0.1)
+
+
+def test_a_drift_of_eight_months_goes_on():
+    rng, time = np.random.default_rng(0), np.arange(24)[:, None] / 20
+    mean = rng.normal(size=(24, 50))
+    ds = gauges(mean[..., None] + 0.5 * Z, rng.normal(mean + 3 * time, 0.5), "12D")
+    assert np.abs(later(ds, 20)[..., 4] - (mean + 3 * time)[20:]).mean() < 0.3
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_spread_that_doubles_doubles_the_interval(width):
+    rng = np.random.default_rng(0)
+    sd = rng.lognormal(0, 0.1, (35, 30)) * np.where(np.arange(35) < 30, 1, 2)[:, None]
+    mean = rng.normal(size=sd.shape)
+    ds = gauges(mean[..., None] + width * sd[..., None] * Z, rng.normal(mean, sd))
+    ratio = np.ptp(later(ds, 30), axis=-1) / (sd[30:] * np.ptp(Z))
+    assert ratio.mean() == pytest.approx(1, abs=0.2)

@@ -28,7 +28,8 @@ def move_forecast(
     like, forecast = _places_of(places), forecast_of(ds)
     method = method or ("nearest" if "site" in like.dims else "bilinear")
     try:
-        align_to(like, forecast, "observed")
+        # Every fourth cell is a coarser grid, unless it was selected from a moved forecast.
+        align_to(like, forecast, "observed", subset=REGRIDDED in forecast.attrs)
         is_there = space_dims(like) == space_dims(forecast)
     except GridMismatchError:
         is_there = False

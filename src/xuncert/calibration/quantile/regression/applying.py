@@ -189,10 +189,10 @@ def _calibrate(model: _Model, q: Array, *arrays: Array) -> None:
 def _check_bounds_hold(q: Array, plausible: Bounds, bounds: Bounds) -> None:
     """A history may stop at a value that is no limit, as the ground's heat does under snow."""
     for bound, limit, inner, side in zip(bounds, plausible, (-1, 0), (-1, 1), strict=True):
-        if np.isfinite(limit) and np.mean(side * q[:, inner] > side * limit) > _TO_WARN:
+        if np.isfinite(limit) and (side * q[:, inner] > side * limit).any():
             raise CalibrationError(
                 f"The history's outcomes stop at {bound:g}, so the fit took that for a bound, but "
-                f"this forecast goes far beyond it, past {limit:.3g}. Check its units and its code "
+                f"this forecast goes beyond it, past {limit:.3g}. Check its units and its code "
                 "for missing values. If it is right, fit again with the true bounds=, or with "
                 "bounds=None (--bounds none)."
             )
@@ -225,18 +225,11 @@ def _evaluate(
     shift, size, withheld, seen = _shift_and_size(fit, forecast, inputs, spread, row)
     # Half of a correction that was withheld is added, as an SD, to that of a normal of this size.
     sd, added = np.sqrt(np.pi / 2, dtype=q.dtype) * size, withheld**2 / 4
-    if np.fmax.reduce(forecast.spread) > fit.widest:
-        # A history of dry days says nothing of a storm, so the raw forecast's own doubt stays.
-        untested = np.fmax(forecast.spread - fit.widest, 0)
-        added += untested**2
-        if np.mean(untested > 2 * sd) > _TO_WARN:
-            warnings.warn(_OTHER_VALUES, XuncertWarning, stacklevel=1)
-    for term in (term for term in fit.shift if term.name in fit.stand_ins):
-        is_gap = np.isnan(forecast.covariates[term.covariates().pop()])
-        added += is_gap * (fit.shift[term][row] * fit.stand_ins[term.name][1]) ** 2
+    added += _variance_of_gaps(fit, forecast, row)
     for name, of_absence in fit.absence_sd.items():
         added += forecast.compute(f"absence {name}") * of_absence[row % fit.steps] ** 2
     doubt = np.sqrt(sd**2 + added) - sd if added.any() else added
+    doubt += _untested_spread(fit, forecast.spread, sd, row)
     z = ndtri(model.levels).astype(q.dtype)
     shape = fit.level_offsets, fit.stretch, fit.snap, z
     _adjust_quantiles(
@@ -252,6 +245,36 @@ def _evaluate(
         out += (trust * unit)[:, None] * change
         tidy_in_place(out)
     return centre, rows
+
+
+def _untested_spread(
+    fit: saved_format.RegressionCoefficients, spread: Array, sd: Array, row: Array
+) -> Array | float:
+    """What to add to the SD where the raw spread passes the history's widest.
+
+    The SD grows in proportion, and at most as the spread does. So a storm keeps its own doubt after
+    a history of dry days.
+    """
+    if not np.fmax.reduce(spread) > fit.widest:
+        return 0.0
+    widest = np.maximum(fit.widest + fit.mean_spread[row] / fit.unit[row], sd)
+    factor = np.fmax(spread - fit.widest, 0) / widest
+    if np.mean(factor > 2) > _TO_WARN:
+        warnings.warn(_OTHER_VALUES, XuncertWarning, stacklevel=1)
+    return np.asarray(factor * sd)
+
+
+def _variance_of_gaps(
+    fit: saved_format.RegressionCoefficients, forecast: terms.ForecastInputs, row: Array
+) -> Array | float:
+    """Of the shift that missing predictors would have made. Those that err alike may cancel."""
+    parts = [
+        np.outer(is_gap * fit.shift[term][row], fit.stand_ins[term.name][1:])
+        for term in fit.shift
+        if term.name in fit.stand_ins
+        and (is_gap := np.isnan(forecast.covariates[term.covariates().pop()])).any()
+    ]
+    return np.square(sum(parts)).sum(1) if parts else 0.0
 
 
 def _forecast_inputs(

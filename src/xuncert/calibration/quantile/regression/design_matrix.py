@@ -38,6 +38,7 @@ from xuncert.calibration.quantile.regression.terms import (
     list_forecast_terms,
 )
 from xuncert.calibration.quantile.regression.time_features import TimeFeatures, choose_time_features
+from xuncert.cube.bounds import Bounds
 from xuncert.cube.folds import contiguous_folds, count_repeats
 from xuncert.typing import Array
 
@@ -245,18 +246,19 @@ class _CaseBuilder:
         self.scaling = fit_scaling(
             self.observed, self.spread, self.covariates, error_limit, np.argsort(self.rank)
         )
-        self.time = choose_time_features(history.source, known)
+        self.time = choose_time_features(history.source, known, summary.scale.bounds != Bounds())
         self.time_values = self.time.compute(history.source)
         self.has_blocks = np.count_nonzero(np.bincount(self.places.block)) > 3
         self.rng = np.random.default_rng(0)
         whole = self.summarise(known)[0]
         self.levels = np.where(whole.count > 0, whole.covariate_means, 0)
-        self.stand_ins = fit_stand_ins(
-            dict(zip(self.covariates, self._standardise(slice(None)), strict=True))
-            if predictors
-            else {},
-            np.where(whole.count > 0, whole.covariate_means, np.nan),
-        )
+        self.stand_ins: dict[str, Array] = {}
+        if not all(map(is_model, predictors)):
+            values = self._standardise(
+                slice(None, None, 1 + centre.size // (10 * _CASES_FOR_ONE_STEP))
+            )
+            means = np.where(whole.count > 0, whole.covariate_means, np.nan)
+            self.stand_ins = fit_stand_ins(dict(zip(self.covariates, values, strict=True)), means)
         doubt = {"doubt": whole.estimate_doubt(self.places.neighbours, repeats)}
         self.map_means = whole.average(runs) | doubt
 

@@ -46,6 +46,7 @@ from xuncert.calibration.quantile.regression.summary import Summary, decile_weig
 from xuncert.calibration.quantile.regression.terms import GAUGED, SIZE, UNGAUGED
 from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
+from xuncert.cube.distribution import likely_bounds
 from xuncert.cube.levels import DECILES, interval_of, levels_of
 from xuncert.cube.matching import positions_of
 from xuncert.errors import TooFewCasesError, XuncertWarning
@@ -77,8 +78,9 @@ def fit(history: History, options: FitOptions, bounds: Bounds) -> Plan[Fitted]:
     parameters = parameters.assign(recent.data_vars).assign_attrs(recent.attrs)
     if not history.is_fold:
         _warn_of_new_models(design)
-        if options.bounds == "auto":
-            parameters.attrs["plausible_range"] = list(plausible)
+    if options.bounds == "auto":  # the bounds of a CF name are certain
+        named = np.equal(bounds, likely_bounds(ds["forecast"]))
+        parameters.attrs["plausible_range"] = np.where(named, Bounds(), plausible).tolist()
     held_out = _held_out_by_step(design, models[0])
     del trained, places, design, models  # free their memory before the pass over the history
     if fields[SIZE].size <= MOST_IN_MEMORY:
@@ -127,7 +129,7 @@ def _train(
     The error is returned, because raising it in one fold's task would stop all the other folds.
     """
     try:
-        subsample = build_subsample(history, places, names, *arrays)
+        subsample = build_subsample(history, places, names, bounds, *arrays)
         all_gauged = places.all_gauged and np.isfinite(subsample.observed).any(0).all()
         kinds = [GAUGED] if all_gauged else [GAUGED, UNGAUGED]
         if history.observed_inits == 1:  # a held-out place has no other observation
@@ -142,25 +144,32 @@ def _train(
         models = [fit_model(design, kind, levels) for kind in kinds]
     except TooFewCasesError as error:
         return error
-    recent = xr.Dataset()
+    recent, plausible = xr.Dataset(), Bounds()
     if not history.is_fold:
         recent = _learn_recent(history, design, models[0], series, delay)
-    return (
-        design.drop_terms(),
-        models,
-        subsample.error_limit,
-        recent,
-        _plausible_range(subsample, bounds),
-    )
+        plausible = _plausible_range(subsample.forecast, arrays[1], bounds)
+    return design.drop_terms(), models, subsample.error_limit, recent, plausible
 
 
-def _plausible_range(subsample: Subsample, bounds: Bounds) -> Bounds:
-    """The bounds, widened by twice the outcomes' SD and twice any raw forecast's overshoot."""
-    if bounds == Bounds() or not (sd := np.nanstd(subsample.observed, dtype=np.float64)):
-        return Bounds()
-    below = np.fmax.reduce(bounds.lower - subsample.forecast[..., -1], None, initial=0)
-    above = np.fmax.reduce(subsample.forecast[..., 0] - bounds.upper, None, initial=0)
-    return Bounds(float(bounds.lower - 2 * (sd + below)), float(bounds.upper + 2 * (sd + above)))
+def _plausible_range(forecast: Array, observed: Array, bounds: Bounds) -> Bounds:
+    """How far a new raw forecast may pass bounds that are only a guess from the outcomes.
+
+    It is twice as far as any past forecast did, plus a margin: a small outcome's distance from the
+    bound, or two SDs if outcomes pile up on it. A pile on a lower bound of 0 is never doubted.
+    """
+    if bounds == Bounds():
+        return bounds
+    known = np.isfinite(observed[..., 0]) & np.isfinite(forecast[..., 0])
+    limits = []
+    for bound, side, inner in zip(bounds, (-1, 1), (-1, 0), strict=True):
+        inside = side * (bound - np.broadcast_to(observed[..., 0], known.shape)[known])
+        if np.isinf(bound) or ((is_piled := inside.min() <= 0) and side < 0 and bound == 0):
+            limits.append(side * np.inf)
+            continue
+        margin = 2 * inside.std(dtype=float) if is_piled else np.quantile(inside, 0.1)
+        overshoot = max((side * (forecast[..., inner][known] - bound)).max(), 0)
+        limits.append(float(bound + side * (2 * overshoot + margin)))
+    return Bounds(*limits)
 
 
 def _warn_of_new_models(design: Design) -> None:

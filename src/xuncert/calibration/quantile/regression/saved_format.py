@@ -59,7 +59,7 @@ _COEFFICIENTS = {
     "stand_in": (
         "term_stand_in",
         ("term", "stand_in"),
-        "slope and SD with which to fill gaps",
+        "slope to fill gaps by, and its errors",
         "1",
     ),
     "unit": ("error_unit", ("step",), "unit of the terms: a typical raw error", "data"),
@@ -364,6 +364,7 @@ def _write_coefficients(
     shift = {t: v for t, v in shift.items() if t.name not in TIME_FEATURES}  # the fields hold those
     zeros, offsets = np.zeros((len(models), len(unit))), np.array([m.level_offsets for m in models])
     on_bound = design.summary.share_on_bound(design.cases.observed[:, None]) != 0
+    no_stand_in = 0 * next(iter(design.stand_ins.values()), np.zeros(1))
     values = {
         "shift": np.stack([shift.get(term, zeros) for term in terms], -1),
         "size": np.stack([size.get(term, zeros) for term in terms], -1),
@@ -375,7 +376,7 @@ def _write_coefficients(
         "centre": scaling.centre,
         "factor": 1 / scaling.scale,
         "range": np.array(list(design.ranges.values())),
-        "stand_in": np.array([design.stand_ins.get(term.name, np.zeros(2)) for term in terms]),
+        "stand_in": np.array([design.stand_ins.get(term.name, no_stand_in) for term in terms]),
         "unit": unit,
         "summary": design.summary.weights,
         "mean_spread": scaling.mean_spread,

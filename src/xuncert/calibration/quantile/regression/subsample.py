@@ -17,6 +17,7 @@ from xuncert.calibration.history import History
 from xuncert.calibration.quantile.regression.neighbourhoods import RasterIndex, index_raster
 from xuncert.calibration.quantile.regression.scales import Scale
 from xuncert.calibration.quantile.regression.terms import LOCAL_HALO
+from xuncert.cube.bounds import Bounds
 from xuncert.cube.dims import space_dims
 from xuncert.cube.folds import marked_in_time_order, spatial_folds
 from xuncert.errors import TooFewCasesError
@@ -78,7 +79,7 @@ class Subsample(NamedTuple):
         if scale.name == "plain":
             return self
         forecast, observed = scale.forward(self.forecast), scale.forward(self.observed)
-        limit = _find_error_limit(_miss(forecast, observed), observed)
+        limit = _find_error_limit(_miss(forecast, observed), observed, scale.ends())
         return self._replace(forecast=forecast, observed=observed, error_limit=limit)
 
     def thin(self, most: int) -> "Subsample":
@@ -163,7 +164,11 @@ def take_places(array: xr.DataArray, ds: xr.Dataset, flat: Array) -> Any:
 
 
 def build_subsample(
-    history: History, places: TrainingPlaces, predictors: Sequence[str], *arrays: Array
+    history: History,
+    places: TrainingPlaces,
+    predictors: Sequence[str],
+    bounds: Bounds,
+    *arrays: Array,
 ) -> Subsample:
     """Build it from the results of `take_places` for the forecast, observations and predictors."""
     forecast = tidy(arrays[0])
@@ -173,7 +178,7 @@ def build_subsample(
     if not usable.any():
         raise TooFewCasesError(_NO_CASES)
     miss = _miss(forecast, observed)
-    limit = _find_error_limit(np.where(usable, miss, np.nan), observed)
+    limit = _find_error_limit(np.where(usable, miss, np.nan), observed, bounds)
     usable &= miss <= limit[:, None]
     named = dict(zip(predictors, fields, strict=True))
     return Subsample(places, forecast, np.where(usable, observed, np.nan), named, limit)
@@ -185,7 +190,7 @@ def _miss(forecast: Array, observed: Array) -> Array:
         return np.asarray(np.maximum(observed - forecast[..., 0], forecast[..., -1] - observed))
 
 
-def _find_error_limit(miss: Array, observed: Array) -> Array:
+def _find_error_limit(miss: Array, observed: Array, bounds: Bounds) -> Array:
     """Find, for each step, the error beyond which a case holds a stray value such as -999.
 
     The limit is far above the large misses of the whole map, and far above the usual miss of any
@@ -197,7 +202,7 @@ def _find_error_limit(miss: Array, observed: Array) -> Array:
         if not (missed := np.flatnonzero(misses > 0)).size:
             continue
         at = np.unravel_index(missed[:: 1 + missed.size // 50_000], misses.shape)
-        large = _large_miss(misses[at], observed[:, step][at])
+        large = _large_miss(misses[at], observed[:, step][at], bounds)
         suspects = np.sort(misses[:, (misses > _GROSS_ERROR * large).any(0)], axis=0)
         counts = np.isfinite(suspects).sum(0)
         usual = suspects[(counts - 1).clip(0) // 2, np.arange(len(counts))][counts > 2]
@@ -205,15 +210,17 @@ def _find_error_limit(miss: Array, observed: Array) -> Array:
     return limits
 
 
-def _large_miss(misses: Array, observed: Array) -> float:
+def _large_miss(misses: Array, observed: Array, bounds: Bounds) -> float:
     """The 98th percentile, without the cases that hold a code for a missing value.
 
     A code may be in many cases. It is one value at an end of the range, and always a gross miss.
+    A value on a bound, such as a full cover of snow, is real.
     """
     others = misses[(observed.min() < observed) & (observed < observed.max())]
     if len(others) > len(misses) / 2:
         gross = _GROSS_ERROR * np.quantile(others, 0.98, method="higher")
-        ends = observed == observed.min(), observed == observed.max()
+        inside = (bounds.lower < observed) & (observed < bounds.upper)
+        ends = (inside & (observed == end) for end in (observed.min(), observed.max()))
         codes = [end for end in ends if end.sum() > 1 and misses[end].min() > gross]
         misses = misses[~np.any(codes, 0)] if codes else misses
     return float(np.quantile(misses, 0.98, method="lower"))

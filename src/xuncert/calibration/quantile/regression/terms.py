@@ -194,19 +194,25 @@ def fit_stand_ins(covariates: Mapping[str, Array], local_means: Array) -> dict[s
     """Regress each predictor's anomaly and value on those of the centre, to fill its gaps from.
 
     A predictor often repeats the centre, and their coefficients then cancel. Its usual value in a
-    gap would leave the centre's alone. The result has the slope and the residual SD of each term.
+    gap would leave the centre's alone. Each term gets its slope, and then its row of a square root
+    of the residuals' covariance.
     """
-    found = {}
-    for (name, values), mean in zip(covariates.items(), local_means, strict=False):
-        if name == CENTRE or is_model(name):
-            continue
-        centre = covariates[CENTRE]
-        pairs = {"value": (centre, values), "anomaly": (centre - local_means[0], values - mean)}
-        for role, pair in pairs.items():
-            x, y = (each[np.isfinite(pair[0] + pair[1])].astype(np.float64) for each in pair)
-            slope = x @ y / (x @ x + 1e-30)
-            sd = np.sqrt(((y - slope * x) ** 2).sum() / max(len(y), 1))
-            found[f"{role} {name}"] = np.array([slope, sd], values.dtype)
+    names = [name for name in covariates if name == CENTRE or not is_model(name)]
+    found: dict[str, Array] = {}
+    for role, means in (("value", np.zeros_like(local_means)), ("anomaly", local_means)):
+        columns = (
+            values - mean
+            for (name, values), mean in zip(covariates.items(), means, strict=True)
+            if name in names
+        )
+        rows = np.array([column.ravel() for column in columns])
+        known = np.isfinite(rows[1:] + rows[0])
+        x, y = (np.where(known, each, 0) for each in (rows[0], rows[1:]))
+        slopes = (x * y).sum(1) / ((x * x).sum(1) + 1e-30)
+        left, counts = y - slopes[:, None] * x, known.astype(y.dtype)
+        variances, axes = np.linalg.eigh(left @ left.T / (counts @ counts.T).clip(1))
+        table = np.column_stack([slopes, axes * np.sqrt(variances.clip(0))])
+        found |= {f"{role} {name}": row for name, row in zip(names[1:], table, strict=True)}
     return found
 
 

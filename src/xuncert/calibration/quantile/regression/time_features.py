@@ -93,7 +93,7 @@ class TimeFeatures(NamedTuple):
         return np.asarray(np.nan_to_num(2 - beyond, nan=1).clip(0, 1))
 
 
-def choose_time_features(ds: xr.Dataset, known: Array) -> TimeFeatures:
+def choose_time_features(ds: xr.Dataset, known: Array, is_bounded: bool) -> TimeFeatures:
     """Choose the features that can be estimated from the `known` `(init, step)` of a history."""
     candidates = ("init", "dates"), ("valid_time", "dates"), ("init", "numbers")
     found = [(name, labels) for name, labels in candidates if _find_label_type(ds, name) == labels]
@@ -111,9 +111,10 @@ def choose_time_features(ds: xr.Dataset, known: Array) -> TimeFeatures:
     span = np.ptp(years[:, 0])
     if len(years) < _LEAST_INITS or not span > 0:
         return features
-    # Within a few months, a drift cannot be told from the season, which will turn back.
+    # Within a few months, a drift cannot be told from the season, which will turn back. Ice, snow
+    # and rivers have the strongest seasons, and a bound hides how far beyond it they go.
     spans_year = span > 0.75
-    names = ["trend"] if spans_year or labels == "numbers" else []
+    names = [] if is_bounded and labels == "dates" and not spans_year else ["trend"]
     days_apart = 365 * np.median(np.diff(np.sort(years[:, 0])))
     resolves_days = 365 * span > 1 and days_apart < _MOST_DAYS_APART
     for cycle, phase, is_resolved in (
