@@ -2,6 +2,7 @@
 
 Speed: 10,000 generated monthly series. AutoETS makes one forecast of each, and is timed on
 `--peer-cells` of them, since its cost is the same for each. xuncert makes a whole hindcast.
+Install `statsforecast` in an environment of its own: it holds pandas below version 3.
 
 With `--skill`: the pinball loss and the 80% coverage on two real series, from four origins each.
 It needs `iris-sample-data`, and `XUNCERT_TEST_DATA` for the ground motion.
