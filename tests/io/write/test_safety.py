@@ -2,8 +2,10 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -96,6 +98,22 @@ def test_a_disk_that_takes_no_more_gives_one_clear_error(tmp_path, noise, save, 
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_chunks_written_after_one_has_failed_leave_nothing(tmp_path, field, lazy):
+    resource = pytest.importorskip("resource")
+    array = field(np.arange(1500), -np.arange(1500), "EPSG:32633")
+    array = array.copy(data=np.random.default_rng(0).random(array.shape, "float32"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(OutputError, match="has room"):
+            to_zarr(array.chunk(375) if lazy else array, tmp_path / "a.zarr")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    time.sleep(0.3)  # for the writes that were under way
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_file_that_cannot_fit_is_refused_before_any_work(tmp_path):
     petabytes = xr.DataArray(da.zeros((10**8, 10**7), chunks=10**7))
     with pytest.raises(OutputError, match="No space left"):
@@ -138,5 +156,22 @@ def test_a_task_that_outlives_its_pass_leaves_nothing(tmp_path, noise):
     plan = write_zarr(noise.chunk(100), tmp_path / "a.zarr")
     (late,) = next(plan)
     plan.close()
-    late.compute(scheduler="sync")
+    with pytest.raises(FileNotFoundError):
+        late.compute(scheduler="sync")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("save", "name"), WRITERS[:2])
+def test_a_worker_that_cannot_see_the_folder_fails_the_write(tmp_path, noise, save, name):
+    folder, away = tmp_path / "out", tmp_path / "away"
+
+    def on_another_disk(graph, keys, **options):
+        folder.rename(away)
+        try:
+            return dask.get(graph, keys)
+        finally:
+            away.replace(folder)
+
+    with dask.config.set(scheduler=on_another_disk), pytest.raises(OutputError, match=name):
+        save(noise.chunk(100), folder / name)
+    assert list(folder.iterdir()) == []

@@ -6,7 +6,6 @@ Zarr has a file per chunk, which the worker that computed the chunk writes.
 """
 
 import contextlib
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,6 +28,7 @@ from xuncert.io.write.targets import (
     StrPath,
     absolute_path,
     atomic_write,
+    draft_folder,
     refuse_inputs,
     require_room,
 )
@@ -139,9 +139,13 @@ def write_zarr(obj: Labelled, path: StrPath) -> Plan[list[Location]]:
     return [place]
 
 
-def _write_all_but_chunks(ds: xr.Dataset, folder: Path) -> None:
-    """Write the metadata and the arrays that are in memory."""
-    ds.to_zarr(folder, compute=False, zarr_format=2, consolidated=True)
+def _write_all_but_chunks(ds: xr.Dataset, folder: Path) -> Any:
+    """Write the metadata and the arrays that are in memory, and return the store."""
+    from xuncert.io.write.draft_store import DraftStore
+
+    store: Any = DraftStore(folder)
+    ds.to_zarr(store, compute=False, zarr_format=2, consolidated=True)
+    return store
 
 
 @contextlib.contextmanager
@@ -150,9 +154,8 @@ def _local_store(ds: xr.Dataset, path: Path, source: Labelled) -> Iterator[_PutI
 
     _refuse_other_folder(absolute_path(path))
     with atomic_write(path, source) as draft:
-        _write_all_but_chunks(ds, draft)
-        arrays = zarr.open_group(draft, mode="r+")
-        yield lambda name: partial(_put_local_chunk, draft, arrays[name])
+        arrays = zarr.open_group(_write_all_but_chunks(ds, draft), mode="r+")
+        yield lambda name: partial(_put_chunk, arrays[name])
 
 
 @contextlib.contextmanager
@@ -163,8 +166,12 @@ def _remote_store(ds: xr.Dataset, url: Url, source: Labelled) -> Iterator[_PutIn
 
     with remote_draft(url) as draft:
         refuse_inputs([url], source)
-        with tempfile.TemporaryDirectory() as name, as_output_error(url):
-            _write_all_but_chunks(ds, folder := Path(name))
+        with (
+            tempfile.TemporaryDirectory() as name,
+            draft_folder(Path(name), Path(name)) as local,
+            as_output_error(url),
+        ):
+            _write_all_but_chunks(ds, folder := local / "draft")
             files = (file for file in folder.rglob("*") if file.is_file())
             copy_files(folder, draft, [file.relative_to(folder).as_posix() for file in files])
             arrays = zarr.open_group(UrlStore(draft, read_only=False), mode="r+", zarr_format=2)
@@ -173,14 +180,6 @@ def _remote_store(ds: xr.Dataset, url: Url, source: Labelled) -> Iterator[_PutIn
 
 def _put_chunk(array: Any, values: Array, corner: Corner) -> None:
     array[tuple(slice(i, i + n) for i, n in zip(corner, values.shape, strict=True))] = values
-
-
-def _put_local_chunk(draft: Path, array: Any, values: Array, corner: Corner) -> None:
-    try:
-        _put_chunk(array, values, corner)
-    finally:
-        if not (draft / ".zgroup").exists():  # the write has failed, and Zarr remade the folders
-            shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 def _put_remote_chunk(url: Url, array: Any, values: Array, corner: Corner) -> None:
