@@ -1,5 +1,6 @@
 """Inputs are never overwritten, and a file under its final name is whole."""
 
+import contextlib
 import os
 import signal
 import time
@@ -33,6 +34,18 @@ def values_in(path):
         with rasterio.open(path) as file:
             return file.read(1)
     return xr.load_dataset(path)["error_sd"].values
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """Stands in for a full disk: a write fails once its file has `size` bytes."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.fixture
@@ -87,29 +100,20 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path, noise, save, name):
 @writers
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_disk_that_takes_no_more_gives_one_clear_error(tmp_path, noise, save, name, lazy):
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-    try:
-        with pytest.raises(OutputError, match=f"Cannot write .*{name}.*has room"):
-            save(noise.chunk() if lazy else noise, tmp_path / name)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with (
+        files_limited_to(100_000),
+        pytest.raises(OutputError, match=f"Cannot write .*{name}.*has room"),
+    ):
+        save(noise.chunk() if lazy else noise, tmp_path / name)
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_chunks_written_after_one_has_failed_leave_nothing(tmp_path, field, lazy):
-    resource = pytest.importorskip("resource")
     array = field(np.arange(1500), -np.arange(1500), "EPSG:32633")
     array = array.copy(data=np.random.default_rng(0).random(array.shape, "float32"))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-    try:
-        with pytest.raises(OutputError, match="has room"):
-            to_zarr(array.chunk(375) if lazy else array, tmp_path / "a.zarr")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with files_limited_to(100_000), pytest.raises(OutputError, match="has room"):
+        to_zarr(array.chunk(375) if lazy else array, tmp_path / "a.zarr")
     time.sleep(0.3)  # for the writes that were under way
     assert list(tmp_path.iterdir()) == []
 
@@ -121,15 +125,9 @@ def test_a_file_that_cannot_fit_is_refused_before_any_work(tmp_path):
 
 
 def test_a_large_raster_on_a_full_disk_gives_a_clear_error(tmp_path, noise, monkeypatch):
-    resource = pytest.importorskip("resource")
     monkeypatch.setattr(cog, "IN_MEMORY", 0)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (noise.nbytes + 10, limits[1]))
-    try:
-        with pytest.raises(OutputError, match="has room"):
-            to_geotiff(noise, tmp_path / "a.tif")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with files_limited_to(noise.nbytes + 10), pytest.raises(OutputError, match="has room"):
+        to_geotiff(noise, tmp_path / "a.tif")
 
 
 def test_a_lost_worker_costs_only_time(tmp_path, noise):

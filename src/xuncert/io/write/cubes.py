@@ -166,6 +166,7 @@ def _remote_store(ds: xr.Dataset, url: Url, source: Labelled) -> Iterator[_PutIn
 
     with remote_draft(url) as draft:
         refuse_inputs([url], source)
+        # The outer folder is private to the user. The inner one shuts out late writes when it goes.
         with (
             tempfile.TemporaryDirectory() as name,
             draft_folder(Path(name), Path(name)) as local,
